@@ -1,0 +1,7 @@
+apiVersion: 1
+
+providers:
+  - name: runspan
+    type: file
+    options:
+      path: /etc/runspan/dashboards
