@@ -10,8 +10,8 @@ from typing import Any
 
 import pytest
 
-import servers
-from servers import COLLECTOR_CONFIG, CONFIG_DIR, TAIL_SAMPLING_CONFIG
+from tests.e2e import servers
+from tests.e2e.servers import COLLECTOR_CONFIG, CONFIG_DIR, TAIL_SAMPLING_CONFIG
 
 
 def run(program: str, *args: str | Path, **env: str) -> subprocess.CompletedProcess[str]:

@@ -1,0 +1,96 @@
+"""OpenTelemetry-native tracing for LLM agents. Start with `runspan.init()`."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # importing typing would double the time that this import takes
+if TYPE_CHECKING:
+    from runspan.bootstrap import init, instrument, uninstrument
+    from runspan.exporters.base import TraceExporter
+    from runspan.exporters.jsonl import JsonlExporter
+    from runspan.exporters.memory import MemoryExporter
+    from runspan.exporters.otel import OTelExporter
+    from runspan.exporters.sqlite import SqliteExporter
+    from runspan.exporters.store import SpanStore
+    from runspan.recording.context import suppress
+    from runspan.recording.free_steps import step
+    from runspan.recording.hooks import Hook
+    from runspan.recording.limits import RunCancelled, RunLimitExceeded, RunLimits
+    from runspan.recording.runs import (
+        Run,
+        current_run_id,
+        current_scope,
+        current_step,
+        current_trace_carrier,
+        run,
+    )
+    from runspan.recording.tools import tool
+    from runspan.recording.tracer import Tracer
+    from runspan.redaction.processor import RedactingSpanProcessor
+    from runspan.usage.tokens import Usage
+
+_HOMES = {
+    "Hook": "recording.hooks",
+    "JsonlExporter": "exporters.jsonl",
+    "MemoryExporter": "exporters.memory",
+    "OTelExporter": "exporters.otel",
+    "RedactingSpanProcessor": "redaction.processor",
+    "Run": "recording.runs",
+    "RunCancelled": "recording.limits",
+    "RunLimitExceeded": "recording.limits",
+    "RunLimits": "recording.limits",
+    "SpanStore": "exporters.store",
+    "SqliteExporter": "exporters.sqlite",
+    "TraceExporter": "exporters.base",
+    "Tracer": "recording.tracer",
+    "Usage": "usage.tokens",
+    "current_run_id": "recording.runs",
+    "current_scope": "recording.runs",
+    "current_step": "recording.runs",
+    "current_trace_carrier": "recording.runs",
+    "init": "bootstrap",
+    "instrument": "bootstrap",
+    "run": "recording.runs",
+    "step": "recording.free_steps",
+    "suppress": "recording.context",
+    "tool": "recording.tools",
+    "uninstrument": "bootstrap",
+}
+
+__all__ = [
+    "Hook",
+    "JsonlExporter",
+    "MemoryExporter",
+    "OTelExporter",
+    "RedactingSpanProcessor",
+    "Run",
+    "RunCancelled",
+    "RunLimitExceeded",
+    "RunLimits",
+    "SpanStore",
+    "SqliteExporter",
+    "TraceExporter",
+    "Tracer",
+    "Usage",
+    "current_run_id",
+    "current_scope",
+    "current_step",
+    "current_trace_carrier",
+    "init",
+    "instrument",
+    "run",
+    "step",
+    "suppress",
+    "tool",
+    "uninstrument",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'runspan' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"runspan.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,3 @@
+from runspan.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""A small reference agent, built only from what any user could use."""

@@ -1,0 +1,55 @@
+"""Picks the subcommand. Only that one's module is imported, so `--help` is instant."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+# Each module has `configure(parser)` and `main(arguments) -> int`.
+COMMANDS = {
+    "demo": ("demo", "record a scripted run and show it; needs no key or network"),
+    "ls": ("ls", "list runs"),
+    "show": ("show", "draw one run as a tree"),
+    "diagnose": ("diagnose", "say what went wrong in a run, and how to fix it"),
+    "stats": ("stats", "tokens, cost, latency and failures by model, tool and agent"),
+    "diff": ("diff", "find the first step where two runs part"),
+    "ui": ("ui", "read runs in a local web page"),
+    "exec": ("execute", "run a Python program with tracing on, without changing it"),
+    "send": ("send", "replay stored runs to an OTLP endpoint, or write them as OTLP/JSON"),
+    "status": ("status", "find out why nothing is showing up"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="runspan", description="Tracing for LLM agents.")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = import_module(f"runspan.cli.{module_name}")
+            module.configure(command)
+    arguments = parser.parse_args(words)
+    if arguments.version:
+        print("runspan", import_module("importlib.metadata").version("runspan"))
+        return 0
+    if arguments.command is None:
+        parser.print_help()
+        return 0
+
+    from runspan.guard import RunspanError
+
+    try:
+        status: int = module.main(arguments)
+        sys.stdout.flush()
+    except RunspanError as error:
+        print(f"runspan: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # as under `| head`; this keeps the flush at exit quiet too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,1 @@
+"""Trace Detective: open any trace, see the run, learn why it failed."""

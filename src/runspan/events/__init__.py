@@ -1,0 +1,1 @@
+"""The two event dialects, as views of spans."""

@@ -1,0 +1,1 @@
+"""Where finished spans and their events go."""

@@ -1,0 +1,189 @@
+"""The local span store: whole spans in one SQLite file, for `runspan show` and `runspan ui`."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from runspan import conventions as names
+from runspan.exporters.base import SpanSink
+from runspan.exporters.batching import Batcher, TryAgain
+from runspan.exporters.database import Database, is_locked
+from runspan.guard import RunspanError
+from runspan.spans import Span, SpanEvent
+
+DEFAULT_PATH = ".runspan/spans.db"
+DEFAULT_MAX_BYTES = 512 * 2**20
+FORMAT_VERSION = 1
+APPLICATION_ID = int.from_bytes(b"rspn")
+WRITE_DELAY_SECONDS = 0.25
+_MIN_BYTES = 2**20
+_FILL_BEFORE_PRUNING = 0.8
+_PRUNE_STEP = 64
+
+# A tree is an outermost run with all beneath it, or the steps of one trace that are in no run.
+# Trees are dropped whole. `runs` has a row for each run, nested ones too, from its first step on.
+_SCHEMA = (
+    """CREATE TABLE spans(
+        id INTEGER PRIMARY KEY, tree TEXT NOT NULL, name TEXT NOT NULL, trace_id TEXT NOT NULL,
+        span_id TEXT NOT NULL, parent_id TEXT, start_ns INTEGER NOT NULL, end_ns INTEGER NOT NULL,
+        attributes TEXT NOT NULL, events TEXT, error TEXT, kind TEXT NOT NULL,
+        trace_state TEXT NOT NULL, service TEXT)""",
+    "CREATE INDEX spans_by_tree ON spans(tree)",
+    """CREATE TABLE runs(
+        run_id TEXT PRIMARY KEY, tree TEXT NOT NULL, start_ns INTEGER NOT NULL,
+        end_ns INTEGER NOT NULL, agent TEXT, status TEXT) WITHOUT ROWID""",
+    "CREATE INDEX runs_by_start ON runs(start_ns)",
+    "CREATE INDEX runs_by_tree ON runs(tree)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+SPAN_COLUMNS = (
+    "name, trace_id, span_id, parent_id, start_ns, end_ns, attributes, events, error, kind, "
+    "trace_state, service"
+)
+_INSERT_SPAN = f"INSERT INTO spans(tree, {SPAN_COLUMNS}) VALUES ({', '.join('?' * 13)})"
+_UPSERT_RUN = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    start_ns = min(start_ns, excluded.start_ns), end_ns = max(end_ns, excluded.end_ns),
+    agent = coalesce(excluded.agent, agent), status = coalesce(excluded.status, status)"""
+
+
+class SpanStore(SpanSink):
+    """Written in the background; drops the oldest runs to stay under `max_bytes`."""
+
+    def __init__(
+        self, path: str | os.PathLike[str] = DEFAULT_PATH, *, max_bytes: int = DEFAULT_MAX_BYTES
+    ) -> None:
+        if max_bytes < _MIN_BYTES:
+            raise ValueError(f"max_bytes must be at least {_MIN_BYTES}, not {max_bytes!r}")
+        self.path = Path(path).expanduser().absolute()
+        self._writer = writer = _Writer(self.path, max_bytes)
+        self._batcher = Batcher(
+            self, writer.write, delay=WRITE_DELAY_SECONDS, on_stop=writer.database.close
+        )
+
+    @property
+    def dropped(self) -> int:  # type: ignore[override]
+        return self._batcher.dropped
+
+    @property
+    def pruned(self) -> int:
+        """How many old spans this process has removed to make room."""
+        return self._writer.pruned
+
+    def prepare(self) -> None:
+        self._batcher.start()
+
+    def export_span(self, span: Span) -> None:
+        self._batcher.put(span)
+
+    def flush(self, timeout: float) -> bool:
+        return self._batcher.flush(timeout)
+
+    def close(self) -> None:
+        self._batcher.close()
+
+
+class _Writer:
+    def __init__(self, path: Path, max_bytes: int) -> None:
+        self.database = Database(path, _create_or_check)
+        self.pruned = 0
+        self._folder, self._max_bytes = path.parent, max_bytes
+
+    def write(self, spans: list[Span]) -> int:
+        rows = [_row(span) for span in spans]
+        self._make_private_folder()
+        try:
+            with self.database.connected(patience=0.25) as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                connection.executemany(_INSERT_SPAN, rows)
+                connection.executemany(_UPSERT_RUN, _run_rows(spans))
+                pruned = self._prune(connection)
+                connection.execute("COMMIT")
+        except sqlite3.Error as error:
+            if is_locked(error):
+                raise TryAgain("the span store is locked") from error
+            raise
+        self.pruned += pruned
+        return 0
+
+    def _make_private_folder(self) -> None:
+        # A folder that was already there, under another name, is the user's to manage.
+        ignore = self._folder / ".gitignore"
+        if not self._folder.exists() or (self._folder.name == ".runspan" and not ignore.exists()):
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            ignore.write_text("*\n")
+
+    def _prune(self, connection: sqlite3.Connection) -> int:
+        used = """SELECT (page_count - freelist_count) * page_size
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+        oldest = (
+            f"SELECT DISTINCT tree FROM (SELECT tree FROM spans ORDER BY id LIMIT {_PRUNE_STEP})"
+        )
+        pruned = 0
+        while connection.execute(used).fetchone()[0] > self._max_bytes * _FILL_BEFORE_PRUNING:
+            trees = connection.execute(oldest).fetchall()
+            if not trees:
+                break
+            trees = trees[: max(1, len(trees) // 8)]
+            pruned += connection.executemany("DELETE FROM spans WHERE tree = ?", trees).rowcount
+            connection.executemany("DELETE FROM runs WHERE tree = ?", trees)
+        return pruned
+
+
+def check_format(connection: sqlite3.Connection) -> None:
+    """Refuse a file that is not a store of this format, before anything is written to it."""
+    (application,) = connection.execute("PRAGMA application_id").fetchone()
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if application != APPLICATION_ID:
+        raise RunspanError("the file is a SQLite database, but not a span store")
+    if version > FORMAT_VERSION:
+        raise RunspanError(
+            f"the span store has format {version} and this runspan knows {FORMAT_VERSION}: upgrade"
+        )
+
+
+def _create_or_check(connection: sqlite3.Connection) -> None:
+    any_table = "SELECT 1 FROM sqlite_master"
+    if not connection.execute(any_table).fetchall():
+        connection.execute("BEGIN IMMEDIATE")
+        if not connection.execute(any_table).fetchall():  # another process may have been first
+            for statement in _SCHEMA:
+                connection.execute(statement)
+        connection.execute("COMMIT")
+    check_format(connection)
+
+
+def _tree_of(span: Span) -> str:
+    return str(span.attributes.get(names.ROOT_RUN_ID) or span.run_id or span.trace_id)
+
+
+def _row(span: Span) -> tuple[Any, ...]:
+    events = orjson.dumps([tuple(event) for event in span.events]).decode() if span.events else None
+    return (
+        *(_tree_of(span), span.name, span.trace_id, span.span_id, span.parent_id),
+        *(span.start_ns, span.end_ns, orjson.dumps(span.attributes).decode(), events),
+        *(span.error, span.kind, span.trace_state, span.service),
+    )
+
+
+def span_from_row(row: Sequence[Any]) -> Span:
+    """The span that `SELECT {SPAN_COLUMNS}` describes."""
+    span = Span(*row)
+    span.attributes = orjson.loads(row[6])
+    span.events = tuple(SpanEvent(*event) for event in orjson.loads(row[7])) if row[7] else ()
+    return span
+
+
+def _run_rows(spans: list[Span]) -> list[list[Any]]:
+    rows: dict[str, list[Any]] = {}
+    for span in spans:
+        run_id = span.run_id or span.trace_id
+        row = rows.setdefault(run_id, [run_id, _tree_of(span), span.start_ns, 0, None, None])
+        row[2:4] = min(row[2], span.start_ns), max(row[3], span.end_ns)
+        if span.is_run:
+            row[4:] = span.attributes.get(names.AGENT_NAME), span.status
+    return list(rows.values())

@@ -1,0 +1,1 @@
+"""Patches that trace model clients and frameworks as they are imported."""

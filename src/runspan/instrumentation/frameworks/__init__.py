@@ -1,0 +1,5 @@
+"""One file for each agent framework."""
+
+from runspan.instrumentation.patching import Integration
+
+FRAMEWORKS: tuple[Integration, ...] = ()

@@ -1,0 +1,118 @@
+"""Reads an httpx response as its caller does. There is no proxy, so every type stays as it was."""
+
+import time
+import weakref
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from runspan.instrumentation.driver import guarded
+from runspan.instrumentation.framing import Framing, read_body
+from runspan.recording.model_call import ModelCall
+
+_TAPPED = ("iter_bytes", "aiter_bytes", "close", "aclose")
+
+
+def watch_response(
+    call: ModelCall, response: Any, framing: type[Framing] = Framing, *, may_split: bool = True
+) -> None:
+    """Read a loaded JSON body now. Follow any other, and end the call when it ends.
+
+    `may_split` must be False if the caller sees the bytes, and not only the SDK's decoder.
+    """
+    call.exchange.last_chunk_ns = time.time_ns()
+    if framing is Framing and hasattr(response, "_content"):
+        read_body(call.exchange, response.content)
+    else:
+        call.streaming = True
+        _Tap(call, response, framing(call.exchange), may_split)
+
+
+class _Tap:
+    """Holds the response weakly, so that dropping the stream ends the call at once."""
+
+    def __init__(self, call: ModelCall, response: Any, framing: Framing, may_split: bool) -> None:
+        self._call, self._framing, self._may_split = call, framing, may_split
+        self._response = weakref.ref(response)
+        self._reading = False
+        self._finalizer = weakref.finalize(response, call.abandon)
+        self._finalizer.atexit = False
+        self._shadowed = {name: vars(response).get(name) for name in _TAPPED}
+        for name in _TAPPED:
+            setattr(response, name, getattr(self, name))
+
+    def _original(self, name: str) -> Any:
+        response: Any = self._response()
+        return self._shadowed[name] or getattr(type(response), name).__get__(response)
+
+    def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        return self._follow(self._original("iter_bytes")(*args, **kwargs), bool(args or kwargs))
+
+    def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        return self._afollow(self._original("aiter_bytes")(*args, **kwargs), bool(args or kwargs))
+
+    def _follow(self, source: Iterator[bytes], sized: bool) -> Iterator[bytes]:
+        with self:
+            for data in source:
+                for piece in self._arrived(data, sized):
+                    self._feed(piece)
+                    yield piece
+                self._reading = True
+
+    async def _afollow(self, source: Any, sized: bool) -> AsyncIterator[bytes]:
+        with self:
+            async with aclosing(source):
+                async for data in source:
+                    for piece in self._arrived(data, sized):
+                        self._feed(piece)
+                        yield piece
+                    self._reading = True
+
+    def _arrived(self, data: bytes, sized: bool) -> Sequence[bytes]:
+        self._reading = False
+        self._call.exchange.last_chunk_ns = time.time_ns()
+        return self._framing.split(data) if self._may_split and not sized else (data,)
+
+    def _feed(self, piece: bytes) -> None:
+        try:
+            self._framing.feed(piece)
+        except Exception as error:
+            self._call.contain("reading a model's reply", error)
+
+    def __enter__(self) -> None:
+        self._reading = True
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._reading = False
+        self._remove()
+        if isinstance(error, GeneratorExit):
+            self._call.abandon()
+            return
+        if error is None:
+            guarded(self._call, self._framing.finish)
+        self._call.end(error)
+
+    def close(self) -> None:
+        close = self._original("close")
+        self._closing()
+        close()
+
+    async def aclose(self) -> None:
+        close = self._original("aclose")
+        self._closing()
+        await close()
+
+    def _closing(self) -> None:
+        # httpx closes the response from inside a read, before we see its last bytes or its error.
+        if not self._reading:
+            self._remove()
+            self._call.abandon()
+
+    def _remove(self) -> None:
+        self._finalizer.detach()
+        if (response := self._response()) is not None:
+            for name, shadowed in self._shadowed.items():
+                if shadowed is None:
+                    vars(response).pop(name, None)
+                else:
+                    setattr(response, name, shadowed)

@@ -1,0 +1,195 @@
+"""OpenAI's Chat Completions format, which most other servers speak too."""
+
+import re
+from typing import Any
+
+from runspan import conventions as names
+from runspan.recording.exchange import (
+    Exchange,
+    Message,
+    Part,
+    Prompt,
+    media_part,
+    text_part,
+    tool_call_part,
+    tool_result_part,
+)
+from runspan.usage.prices import Conditions
+from runspan.usage.tokens import Usage, as_dict, as_list, count
+
+_SETTINGS = {
+    "max_tokens": names.MAX_TOKENS,
+    "max_completion_tokens": names.MAX_TOKENS,
+    "temperature": names.TEMPERATURE,
+    "top_p": names.TOP_P,
+    "top_k": names.TOP_K,
+    "frequency_penalty": names.FREQUENCY_PENALTY,
+    "presence_penalty": names.PRESENCE_PENALTY,
+    "seed": names.SEED,
+    "stop": names.STOP_SEQUENCES,
+    "n": names.CHOICE_COUNT,
+    "reasoning_effort": names.REASONING_LEVEL,
+    "service_tier": names.REQUEST_SERVICE_TIER,
+}
+OUTPUT_TYPES = {"text": "text", "json_object": "json", "json_schema": "json"}
+
+
+class OpenAIExchange(Exchange):
+    """What all of OpenAI's endpoints have in common."""
+
+    def requested_under(self) -> Conditions:
+        return _tier(self.request)
+
+    def read_envelope(self, body: dict[str, Any]) -> None:
+        get = body.get
+        self.response_id = get("id") or self.response_id
+        self.response_model = get("model") or self.response_model
+        if tier := _tier(body):
+            self.billed_under = tier
+            if tier[0][1] != "default":
+                self.details[names.RESPONSE_SERVICE_TIER] = tier[0][1]
+        # Groq puts a stream's usage under its own key. Running totals replace each other.
+        if usage := as_dict(get("usage") or as_dict(get("x_groq")).get("usage")):
+            self.usage = Usage.from_dict(usage)
+            self.reported_cost = _reported_cost(usage)
+            self.billed_units = _audio_tokens(usage)
+        if error := get("error"):
+            details = as_dict(error)
+            kind = details.get("code") or details.get("type") or "_OTHER"
+            self.error = str(kind), str(details.get("message") or error)
+
+
+class ChatCompletions(OpenAIExchange):
+    notable = re.compile(
+        rb'"(?:finish_reason": ?"|usage": ?\{|name": ?"|error": ?[{"])|[{,:]\s*+\n\Z'
+    )
+
+    def settings(self) -> dict[str, object]:
+        request = self.request
+        settings = {
+            _SETTINGS[key]: value
+            for key, value in request.items()
+            if key in _SETTINGS and value is not None
+        }
+        if settings.get(names.CHOICE_COUNT) == 1:
+            del settings[names.CHOICE_COUNT]
+        if isinstance(stop := settings.get(names.STOP_SEQUENCES), str):
+            settings[names.STOP_SEQUENCES] = [stop]
+        if wanted := as_dict(request.get("response_format")):
+            settings[names.OUTPUT_TYPE] = OUTPUT_TYPES.get(str(wanted.get("type")))
+        return settings
+
+    def message_count(self) -> int | None:
+        return len(as_list(self.request.get("messages"))) or None
+
+    def offered_tools(self) -> list[object]:
+        return [_inner(tool).get("name") for tool in self._tools()]
+
+    def _tools(self) -> list[Any] | tuple[Any, ...]:
+        return as_list(self.request.get("tools") or self.request.get("functions"))
+
+    def prompt(self) -> Prompt:
+        messages = [_message(as_dict(each)) for each in as_list(self.request.get("messages"))]
+        return Prompt(messages, tools=[tool_definition(tool) for tool in self._tools()])
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        self.read_envelope(body)
+        for position, choice in enumerate(as_list(body.get("choices"))):
+            if type(choice) is not dict:
+                continue
+            index = count(choice.get("index"))
+            index = position if index is None else index
+            self.read_choice(index, choice)
+            if reason := choice.get("finish_reason"):
+                self.finish_reasons[index] = reason
+
+    def read_chunk(self, chunk: dict[str, Any]) -> None:
+        self.read_response(chunk)
+
+    def read_choice(self, index: int, choice: dict[str, Any]) -> None:
+        get = as_dict(choice.get("delta") or choice.get("message")).get
+        if thought := get("reasoning_content") or get("reasoning"):
+            self.add_text(thought, choice=index, kind="reasoning")
+        if text := get("content") or get("refusal") or as_dict(get("audio")).get("transcript"):
+            self.add_text(text, choice=index)
+        if calls := get("tool_calls"):
+            for position, call in enumerate(map(as_dict, as_list(calls))):
+                # Gemini leaves the index out, and sends each call whole.
+                key = count(call.get("index"))
+                key = (str(call.get("id") or position)) if key is None else key  # type: ignore[assignment]
+                function = _inner(call)
+                arguments = function.get("arguments", function.get("input"))
+                self.add_tool_call(
+                    key, call.get("id"), function.get("name"), arguments, choice=index
+                )
+        elif function := as_dict(get("function_call")):
+            self.add_tool_call(
+                0, None, function.get("name"), function.get("arguments"), choice=index
+            )
+
+
+def _tier(body: Any) -> Conditions:
+    tier = body.get("service_tier")
+    return (("service_tier", tier),) if type(tier) is str else ()
+
+
+def _reported_cost(usage: dict[str, Any]) -> object:
+    if (ticks := count(usage.get("cost_in_usd_ticks"))) is not None:  # xAI
+        return ticks / 1e10
+    cost = usage.get("cost")  # a number from OpenRouter, an object from Perplexity
+    return cost.get("total_cost") if isinstance(cost, dict) else cost
+
+
+def _audio_tokens(usage: dict[str, Any]) -> dict[str, int] | None:
+    heard = count(as_dict(usage.get("prompt_tokens_details")).get("audio_tokens"))
+    spoken = count(as_dict(usage.get("completion_tokens_details")).get("audio_tokens"))
+    if not heard and not spoken:
+        return None
+    return {"input_audio_tokens": heard or 0, "output_audio_tokens": spoken or 0}
+
+
+def _inner(tool: object) -> dict[str, Any]:
+    """A tool or tool call keeps its details under a key named for its type."""
+    outer = as_dict(tool)
+    return as_dict(outer.get("function") or outer.get("custom")) or outer
+
+
+def tool_definition(tool: object) -> dict[str, Any]:
+    inner, kind = _inner(tool), as_dict(tool).get("type", "function")
+    return {
+        "type": kind,
+        "name": inner.get("name", kind),
+        "description": inner.get("description"),
+        "parameters": inner.get("parameters"),
+    }
+
+
+def _message(message: dict[str, Any]) -> Message:
+    role, content = message.get("role"), message.get("content")
+    if role in ("tool", "function"):
+        response = content if isinstance(content, str) else content_parts(content)
+        return {"role": "tool", "parts": [tool_result_part(message.get("tool_call_id"), response)]}
+    parts = content_parts(content)
+    for call in as_list(message.get("tool_calls")):
+        function = _inner(call)
+        arguments = function.get("arguments", function.get("input"))
+        parts.append(tool_call_part(as_dict(call).get("id"), function.get("name"), arguments))
+    return {"role": role, "parts": parts, "name": message.get("name")}
+
+
+def content_parts(content: object) -> list[Part]:
+    """A message's content, in the spelling of Chat Completions or of Responses."""
+    if isinstance(content, str):
+        return [text_part(content)]
+    return [_part(as_dict(part)) for part in as_list(content)]
+
+
+def _part(part: dict[str, Any]) -> Part:
+    kind = str(part.get("type"))
+    if "text" in part or "refusal" in part:
+        return text_part(part.get("text", part.get("refusal")))
+    if "image" in kind:
+        url = part.get("image_url")
+        return media_part("image", uri=as_dict(url).get("url", url))
+    modality = next((name for name in ("audio", "video") if name in kind), "document")
+    return media_part(modality, uri=part.get("file_url"))

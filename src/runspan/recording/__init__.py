@@ -1,0 +1,1 @@
+"""Tracers, runs and steps: where spans are made."""

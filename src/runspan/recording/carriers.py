@@ -1,0 +1,62 @@
+"""Reads trace headers in whatever form a web framework holds them, and writes them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import NonRecordingSpan, SpanContext
+
+_MAX_HEADER_LEN = 8192
+_LIST_HEADERS = ("tracestate", "baggage")
+
+
+def trace_headers(carrier: object) -> dict[str, str]:
+    """The configured propagators' fields in `carrier`, by lower-case name, and no other header."""
+    from opentelemetry.propagate import get_global_textmap  # loads entry points, so only if needed
+
+    wanted = {field.lower() for field in get_global_textmap().fields}
+    headers: dict[str, str] = {}
+    for pair in _pairs(carrier):
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            continue
+        name = _text(pair[0]).lower().replace("_", "-").removeprefix("http-")
+        if name not in wanted:
+            continue
+        for value in map(_text, pair[1] if isinstance(pair[1], list | tuple) else [pair[1]]):
+            if name in headers and (name in _LIST_HEADERS or value != headers[name]):
+                # Repeats join as HTTP says, which leaves two different traceparents invalid.
+                value = f"{headers[name]},{value}"
+            if value and len(value) <= _MAX_HEADER_LEN:
+                headers[name] = value
+    return headers
+
+
+def _pairs(carrier: Any) -> Iterable[Any]:
+    if isinstance(carrier, str | bytes):
+        return [("traceparent", carrier)]
+    if hasattr(carrier, "items"):
+        return carrier.items()  # type: ignore[no-any-return]
+    return carrier if isinstance(carrier, Iterable) else ()
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        value = value.decode("latin-1")
+    return value.strip() if isinstance(value, str) else ""
+
+
+def remote_parent(headers: dict[str, str]) -> SpanContext | None:
+    from opentelemetry.propagate import extract
+
+    parent = trace.get_current_span(extract(headers, Context())).get_span_context()
+    return parent if parent.is_valid else None
+
+
+def headers_for(parent: SpanContext, incoming: dict[str, str]) -> dict[str, str]:
+    """Headers that make `parent` the parent of another service's spans. Baggage is passed on."""
+    from opentelemetry.propagate import inject
+
+    headers = {"baggage": incoming["baggage"]} if "baggage" in incoming else {}
+    inject(headers, trace.set_span_in_context(NonRecordingSpan(parent)))
+    return headers

@@ -1,0 +1,200 @@
+"""One request to a model and its reply. Each provider's wire format is a subclass."""
+
+import re
+import time
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from runspan import conventions as names
+from runspan.usage.prices import Conditions
+from runspan.usage.tokens import Usage
+
+Message = dict[str, Any]
+"""`{"role": ..., "parts": [...]}`, as the GenAI conventions shape it, and not yet cleaned."""
+Part = dict[str, Any]
+
+MAX_KEPT_REPLY = 2**17
+_MAX_REPLY_PARTS = 512
+
+
+class Prompt(NamedTuple):
+    messages: list[Message]
+    instructions: list[Part] | None = None
+    tools: list[dict[str, Any]] | None = None
+    """`{"type", "name", "description", "parameters"}` for each."""
+
+
+def text_part(text: object, kind: str = "text") -> Part:
+    return {"type": kind, "content": text}
+
+
+def tool_call_part(call_id: object, name: object, arguments: object) -> Part:
+    """`arguments` may be an object or its JSON text."""
+    return {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
+
+
+def tool_result_part(call_id: object, response: object) -> Part:
+    return {"type": "tool_call_response", "id": call_id, "response": response}
+
+
+def media_part(modality: str, mime_type: object = None, uri: object = None) -> Part:
+    """A link is kept. Inline data never is."""
+    if isinstance(uri, str) and not uri.startswith("data:"):
+        return {"type": "uri", "modality": modality, "mime_type": mime_type, "uri": uri}
+    if isinstance(uri, str):
+        mime_type = mime_type or uri[5:100].partition(";")[0].partition(",")[0]
+    return {
+        "type": "blob",
+        "modality": modality,
+        "mime_type": mime_type,
+        "content": f"<{modality}>",
+    }
+
+
+@dataclass(slots=True)
+class _Piece:
+    """Some text, some reasoning or one tool call, as its fragments arrive."""
+
+    kind: str
+    call_id: object = None
+    name: str = ""
+    fragments: list[str] = field(default_factory=list)
+    arguments: object = None
+    size: int = 0
+
+
+class Exchange:
+    """Subclasses read the request in the first group of methods, and the reply in the second.
+
+    Servers send anything, and a request may hold iterators that the SDK has yet to read: go
+    through `as_dict` and `as_list`. Nothing here is clean yet; `ModelCall` sees to that.
+    """
+
+    operation: ClassVar[str] = names.CHAT
+    notable: ClassVar[re.Pattern[bytes] | None] = None
+    """Once output has begun, a stream event without a match is not parsed. None parses all."""
+
+    keeps_content = False
+    """Whether text is wanted, for capture or for an estimate. Then every event is parsed."""
+    response_id: object = None
+    response_model: object = None
+    usage: Usage | None = None
+    """For a stream, set it only once the counts are final, or else mark it `partial`."""
+    billed_units: Mapping[str, int] | None = None
+    """Further billed amounts under genai-prices' names: `cache_write_1h_tokens`, `web_searches`."""
+    billed_under: Conditions = ()
+    """What the reply says that it was billed under, such as its service tier."""
+    reported_cost: object = None
+    error: tuple[str, str] | None = None
+    """The type and message of an error that came inside a successful HTTP response."""
+    first_output_ns = 0
+    last_chunk_ns = 0
+
+    def __init__(self, request: Mapping[str, Any]) -> None:
+        self.request = request
+        """Emptied once the call has begun, since the caller may then change it."""
+        self.finish_reasons: dict[Hashable, object] = {}
+        """By choice: `stop`, `length`, `tool_calls` or `content_filter`, where one of them fits."""
+        self.details: dict[str, object] = {}
+        """Further attributes that the reply gives."""
+        self.output_bytes = 0
+        self._pieces: dict[tuple[Hashable, Hashable], _Piece] = {}
+
+    def model(self) -> object:
+        return self.request.get("model")
+
+    def is_streamed(self) -> bool:
+        return self.request.get("stream") is True
+
+    def settings(self) -> dict[str, object]:
+        """By attribute name. Values that are not plain, such as `NOT_GIVEN`, are left out later."""
+        return {}
+
+    def message_count(self) -> int | None:
+        return None
+
+    def offered_tools(self) -> list[object]:
+        return []
+
+    def requested_under(self) -> Conditions:
+        """What the request asks to be billed under."""
+        return ()
+
+    def prompt(self) -> Prompt:
+        """Called only when content is captured or a cap needs an estimate."""
+        return Prompt([])
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        pass
+
+    def read_chunk(self, chunk: dict[str, Any]) -> None:
+        pass
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether a caller who stops reading now has had the whole answer."""
+        return bool(self.finish_reasons) or self.error is not None
+
+    def add_text(self, text: object, *, choice: Hashable = 0, kind: str = "text") -> None:
+        if text and isinstance(text, str):
+            self.first_output_ns = self.first_output_ns or time.time_ns()
+            if self.keeps_content and (piece := self._piece(choice, kind, kind)):
+                self._extend(piece, text)
+
+    def add_tool_call(
+        self,
+        key: Hashable,
+        call_id: object = None,
+        name: object = None,
+        arguments: object = None,
+        *,
+        choice: Hashable = 0,
+    ) -> None:
+        """Calls with the same `key` are fragments of one. Text `arguments` are joined."""
+        self.first_output_ns = self.first_output_ns or time.time_ns()
+        if (piece := self._piece(choice, ("tool_call", key), "tool_call")) is None:
+            return
+        piece.call_id = call_id or piece.call_id
+        piece.name = name if name and isinstance(name, str) else piece.name
+        if self.keeps_content and isinstance(arguments, str):
+            self._extend(piece, arguments)
+        elif self.keeps_content and arguments is not None:
+            piece.arguments = arguments
+
+    def _piece(self, choice: Hashable, key: Hashable, kind: str) -> _Piece | None:
+        piece = self._pieces.get((choice, key))
+        if piece is None and len(self._pieces) < _MAX_REPLY_PARTS:
+            piece = self._pieces[choice, key] = _Piece(kind)
+        return piece
+
+    def _extend(self, piece: _Piece, fragment: str) -> None:
+        self.output_bytes += utf8_size(fragment)
+        if piece.size < MAX_KEPT_REPLY:
+            piece.fragments.append(fragment)
+            piece.size += len(fragment)
+
+    def called_tools(self) -> list[str]:
+        return [piece.name for piece in self._pieces.values() if piece.kind == "tool_call"]
+
+    def output_messages(self) -> list[Message]:
+        parts: dict[Hashable, list[Part]] = {choice: [] for choice in self.finish_reasons}
+        for (choice, _), piece in self._pieces.items():
+            text = "".join(piece.fragments)
+            if piece.kind == "tool_call":
+                part = tool_call_part(piece.call_id, piece.name, text or piece.arguments)
+            else:
+                part = text_part(text, piece.kind)
+            parts.setdefault(choice, []).append(part)
+        return [
+            {
+                "role": "assistant",
+                "parts": parts[choice],
+                "finish_reason": self.finish_reasons.get(choice),
+            }
+            for choice in sorted(parts, key=str)
+        ]
+
+
+def utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))

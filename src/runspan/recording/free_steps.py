@@ -1,0 +1,169 @@
+"""Steps whose fields are the user's own: `step()` blocks and emitted events."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from runspan import conventions as names
+from runspan.events.flat import describe_step, latency_ms
+from runspan.guard import contain
+from runspan.recording import context
+from runspan.recording.context import Block, Frame, current_frame
+from runspan.recording.ledger import Charge
+from runspan.recording.limits import RunStopped
+from runspan.recording.step import Step
+from runspan.redaction.text import cut
+from runspan.redaction.values import MAX_NAME_LEN
+from runspan.usage.prices import CATALOGUE, Price
+from runspan.usage.tokens import Usage
+
+if TYPE_CHECKING:
+    from runspan.recording.tracer import Tracer
+
+_NAMES = ("type", "tool", "status", "error_type", "finish_reason")
+_MAX_FIELDS = 2000
+
+
+class FreeStep(Step):
+    """A step of any type. One of type `llm_call` or `tool_call` counts toward its run."""
+
+    def __init__(
+        self,
+        event: Mapping[str, Any],
+        outer: Frame | None,
+        tracer: Tracer | None = None,
+        *,
+        end_ns: int = 0,
+    ) -> None:
+        """With `end_ns`, the step is already over, so no limit can refuse it."""
+        super().__init__(outer, tracer)
+        self.fields = self._clean(event)
+        kind = self.fields.get("type", "event")
+        if type(kind) is str:  # a type of any other kind travels with the fields
+            self.fields.pop("type", None)
+        self._type = str(kind)
+        if self.run is not None and self._type == names.TOOL_CALL:
+            self.run.ledger.admit_tool_call(enforce=not end_ns)
+        elif self.run is not None and self._type == names.LLM_CALL:
+            model = self.fields.get("model")
+            self.run.ledger.admit_model_call(model, lambda: bool(self._price()), enforce=not end_ns)
+        self.track()
+        if self.records:
+            start_ns = max(1, end_ns - round(latency_ms(self.fields) * 1e6)) if end_ns else 0
+            name, attributes, self.error = describe_step(self._type, self.fields)
+            self.open(name, attributes, start_ns=start_ns)
+        self._changed = False
+
+    def _clean(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        cleaner = self.cleaner
+        cleaned: dict[str, Any] = cleaner.value(fields, items=_MAX_FIELDS)
+        if type(cleaned) is not dict:
+            raise TypeError("the fields of an event could not be read")
+        # Names and counts are kept whole, whatever max_value_len and the user's rules say.
+        for key in _NAMES:
+            if type(value := fields.get(key)) is str:
+                cleaned[key] = cleaner.name(value)
+        if type(model := fields.get("model")) is str:
+            cleaned["model"] = cleaner.identifier(model)
+        if type(run_id := fields.get("run_id")) is str:
+            cleaned["run_id"] = cut(run_id, MAX_NAME_LEN)
+        if type(index := fields.get("step_index")) is int and index.bit_length() < 64:
+            cleaned["step_index"] = index
+        return cleaned
+
+    def update(self, fields: Mapping[str, Any]) -> None:
+        if not self.ended and len(self.fields) < _MAX_FIELDS:
+            self.fields |= self._clean(fields)
+            self._changed = True
+
+    def _price(self) -> Price | None:
+        model, provider = self.fields.get("model"), self.fields.get("provider")
+        if type(model) is not str:
+            return None
+        book = self.tracer.prices if self.tracer else CATALOGUE
+        return book.find(provider if type(provider) is str else None, model)
+
+    def settle(self, error: BaseException | None, interrupted: bool) -> None:
+        if error is not None and self.records:
+            error_type = self.attributes[names.ERROR_TYPE].rpartition(".")[2]
+            self.fields |= {"status": names.ERROR, "error_type": error_type, "message": self.error}
+        elif interrupted:
+            self.fields["status"] = names.INTERRUPTED
+        if self._changed or error is not None or interrupted:
+            self.name, attributes, stated_error = describe_step(self._type, self.fields)
+            self.attributes |= attributes
+            if error is None:
+                self.error = stated_error
+        if self._type == names.LLM_CALL:
+            self._charge()
+
+    def _charge(self) -> None:
+        usage = Usage.from_dict(self.fields.get("usage"))
+        usage.partial = usage.input_tokens is None or usage.output_tokens is None
+        cost = self.attributes.get(names.COST_USD)
+        if cost is None and not usage.partial and (price := self._price()):
+            if (cost := price.cost(usage)) is not None:
+                self.attributes[names.COST_USD] = cost
+        if self.run is not None:
+            self.run.ledger.settle(Charge(usage, cost))
+
+
+def record_event(event: Mapping[str, Any], outer: Frame | None, tracer: Tracer | None) -> None:
+    """Record a flat event as a span that ends now and is `latency_ms` wide."""
+    now = time.time_ns()
+    try:
+        if not isinstance(event, Mapping):
+            raise TypeError(f"an event is a dict, not {type(event).__name__}")
+        step = FreeStep(event, outer, tracer, end_ns=now)
+    except Exception as error:
+        if tracer is not None:
+            tracer.cleaner.withheld += 1
+        contain("recording an event", error, strict=tracer is not None and tracer.strict)
+    else:
+        step.end(end_ns=now)
+
+
+class StepBlock(Block):
+    """What `step()` returns. Add fields while it is open, by `set(hits=3)` or `["hits"] = 3`."""
+
+    def __init__(self, event: dict[str, Any]) -> None:
+        self._event = event
+        self._step: FreeStep | None = None
+
+    def __enter__(self) -> Self:
+        if context.is_idle():
+            return self
+        frame = current_frame()
+        try:
+            self._step = FreeStep(self._event, frame)
+        except RunStopped:
+            raise
+        except Exception as error:
+            tracer = context.tracer_for(frame)
+            contain("starting a step", error, strict=tracer is not None and tracer.strict)
+        else:
+            self._step.enter()
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        step, self._step = self._step, None
+        if step is not None:
+            step.leave()
+            step.end(error)
+
+    def set(self, **fields: object) -> None:
+        if self._step is not None:
+            try:
+                self._step.update(fields)
+            except Exception as error:
+                self._step.contain("adding fields to a step", error)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        self.set(**{name: value})
+
+
+def step(type: str, /, **fields: object) -> StepBlock:
+    """Time a block as a step: `rag_retrieve`, `memory_search`, `context_block` or your own."""
+    return StepBlock({**fields, "type": type})

@@ -1,0 +1,172 @@
+"""What a run has spent, its nested runs included, and whether it may spend more."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from runspan import conventions as names
+from runspan import process
+from runspan.recording.limits import RunCancelled, RunLimitExceeded, RunLimits
+from runspan.spans import Attributes
+from runspan.usage.tokens import Usage
+
+# One lock for all runs: a call is counted against a whole chain of them at once.
+_lock = threading.RLock()
+
+
+class Charge(NamedTuple):
+    """The outcome of one model call."""
+
+    usage: Usage
+    cost_usd: float | None
+    estimated_tokens: int = 0
+    """Counted toward caps in place of what is unknown. Totals never include an estimate."""
+    estimated_cost_usd: float = 0.0
+
+
+class Ledger:
+    def __init__(self, run_name: str, limits: RunLimits | None, parent: Ledger | None) -> None:
+        self._run_name, self._limits = run_name, limits
+        self._above: tuple[Ledger, ...] = (parent, *parent._above) if parent else ()
+        self._started = time.monotonic()
+        self.llm_calls = self.tool_calls = self.steps_ended = self._in_flight = 0
+        self._usage = Usage()
+        self._cost: float | None = None
+        self._cost_partial = False
+        self._capped_tokens, self._capped_cost = 0, 0.0
+        self.limited: bool = limits is not None or (parent is not None and parent.limited)
+        self.caps_spending: bool = (parent is not None and parent.caps_spending) or (
+            limits is not None and (limits.max_tokens, limits.max_cost_usd) != (None, None)
+        )
+
+    def count_step(self) -> int:
+        with _lock:
+            self.steps_ended += 1
+            return self.steps_ended
+
+    def admit_tool_call(self, *, enforce: bool = True) -> None:
+        chain = self._check_clock(enforce)
+        with _lock:
+            for ledger, limits in chain:
+                ledger._check("max_tool_calls", limits.max_tool_calls, ledger.tool_calls)
+                ledger._check_spending(limits, reached=False)
+            for ledger in (self, *self._above):
+                ledger.tool_calls += 1
+
+    def admit_model_call(
+        self, model: str | None, is_priced: Callable[[], bool], *, enforce: bool = True
+    ) -> None:
+        """Count a call that is about to be made, or raise. `settle` must follow."""
+        chain = self._check_clock(enforce)
+        for ledger, limits in chain:
+            if limits.max_cost_usd is not None and not is_priced():
+                raise ledger._unpriced(model, limits.max_cost_usd)
+        with _lock:
+            for ledger, limits in chain:
+                ledger._check("max_llm_calls", limits.max_llm_calls, ledger.llm_calls)
+                ledger._check_spending(limits, reached=True)
+            for ledger in (self, *self._above):
+                ledger.llm_calls += 1
+                ledger._in_flight += 1
+
+    def settle(self, charge: Charge | None) -> None:
+        """`charge` is None for a request that the provider refused, and so did not bill."""
+        with _lock:
+            for ledger in (self, *self._above):
+                ledger._in_flight -= 1
+                if charge is not None:
+                    ledger._add(charge)
+
+    def enforce_spending(self) -> None:
+        """Raise if the calls so far have gone past a token or cost cap."""
+        for ledger in (self, *self._above):
+            if ledger._limits is not None:
+                ledger._check_spending(ledger._limits, reached=False)
+
+    def _add(self, charge: Charge) -> None:
+        self._usage += charge.usage
+        self._capped_tokens += max(charge.usage.total_tokens or 0, charge.estimated_tokens)
+        if charge.cost_usd is None:
+            self._cost_partial = True
+            self._capped_cost += charge.estimated_cost_usd
+        else:
+            self._cost = round((self._cost or 0) + charge.cost_usd, 12)
+            self._capped_cost += charge.cost_usd
+
+    def _check_clock(self, enforce: bool) -> list[tuple[Ledger, RunLimits]]:
+        """The limited runs in the chain. `cancel` is the user's code, so no lock is held."""
+        if not (self.limited and enforce):
+            return []
+        chain = [(each, each._limits) for each in (self, *self._above) if each._limits is not None]
+        for ledger, limits in chain:
+            try:
+                cancelled = limits.is_cancelled()
+            except Exception as error:
+                raise RunCancelled(f"run {ledger._run_name!r} stopped: cancel raised") from error
+            if cancelled:
+                raise RunCancelled(f"run {ledger._run_name!r} was cancelled")
+            elapsed = time.monotonic() - ledger._started
+            ledger._check("deadline_seconds", limits.deadline_seconds, elapsed)
+        return chain
+
+    def _check_spending(self, limits: RunLimits, *, reached: bool) -> None:
+        self._check("max_tokens", limits.max_tokens, self._capped_tokens, reached)
+        self._check("max_cost_usd", limits.max_cost_usd, round(self._capped_cost, 12), reached)
+
+    def _check(self, limit: str, allowed: float | None, used: float, reached: bool = True) -> None:
+        if allowed is not None and (used >= allowed if reached else used > allowed):
+            shown = used if isinstance(used, int) else f"{used:.6f}".rstrip("0").rstrip(".")
+            message = f"run {self._run_name!r} hit its limit {limit}={allowed}: {shown} used"
+            raise RunLimitExceeded(message, limit, allowed, used)
+
+    def _unpriced(self, model: str | None, allowed: float) -> RunLimitExceeded:
+        rates = "{'input_per_million': ..., 'output_per_million': ...}"
+        return RunLimitExceeded(
+            f"run {self._run_name!r} has max_cost_usd={allowed}, but model {model!r} has no known "
+            f"price. Give one: runspan.init(prices={{{model!r}: {rates}}})",
+            "max_cost_usd",
+            allowed,
+        )
+
+    @property
+    def usage(self) -> Usage:
+        usage = replace(self._usage, partial=self._usage.partial or self._in_flight > 0)
+        if usage.total_tokens is None and not usage.partial:
+            return Usage(0, 0)  # nothing was spent, which is not the same as unknown
+        if usage.total_tokens is not None and not usage.partial:
+            usage.output_tokens = usage.output_tokens or 0  # embeddings have none
+        return usage
+
+    @property
+    def cost_partial(self) -> bool:
+        return self._cost_partial or self._in_flight > 0
+
+    @property
+    def cost_usd(self) -> float | None:
+        return 0.0 if self._cost is None and not self.cost_partial else self._cost
+
+    def to_attributes(self) -> Attributes:
+        usage = self.usage
+        totals = {
+            names.RUN_LLM_CALLS: self.llm_calls,
+            names.RUN_TOOL_CALLS: self.tool_calls,
+            names.RUN_INPUT_TOKENS: usage.input_tokens,
+            names.RUN_OUTPUT_TOKENS: usage.output_tokens,
+            names.RUN_TOTAL_TOKENS: usage.total_tokens,
+            names.RUN_COST_USD: self.cost_usd,
+            names.RUN_USAGE_PARTIAL: usage.partial or None,
+            names.RUN_COST_PARTIAL: self.cost_partial or None,
+        }
+        return {name: total for name, total in totals.items() if total is not None}
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+process.around_fork(child=_renew_lock)

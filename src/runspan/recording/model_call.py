@@ -1,0 +1,274 @@
+"""The span of one model call: its limits, attributes, tokens and cost."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import orjson
+from opentelemetry.context import Context
+
+from runspan import conventions as names
+from runspan.recording import content
+from runspan.recording.context import Frame
+from runspan.recording.exchange import Exchange
+from runspan.recording.ledger import Charge
+from runspan.recording.wrapping import Call
+from runspan.redaction.values import remember_secret
+from runspan.spans import Attributes
+from runspan.usage.prices import CATALOGUE, Price
+from runspan.usage.tokens import Usage
+
+if TYPE_CHECKING:
+    from runspan.recording.tracer import Tracer
+
+_MAX_LISTED = 128
+_SHORTEST_REAL_KEY = 12  # local servers take placeholders such as "ollama", which are no secret
+
+
+class Server(NamedTuple):
+    provider: str | None
+    address: str | None = None
+    port: int | None = None
+
+
+class ModelCall(Call):
+    """Raises `RunStopped` from its constructor if a limit forbids the call.
+
+    `layered` is for a caller above the SDK, such as litellm or a framework. The first request that
+    an SDK then makes inside this step is the same call: it adds what it knows, and no span.
+    """
+
+    kind = "CLIENT"
+    api_key: object = None
+    """The client's key, so that it is masked if an error quotes it, whatever its format."""
+    streaming = False
+    """Set when the reply is still to be read, so that returning does not end the span."""
+    retry_status: int | None = None
+    _layer: ModelCall | None = None
+    _inner: ModelCall | None = None
+    _failed = False
+    _retries = 0
+    _prompt_size = 0
+
+    def __init__(
+        self,
+        outer: Frame | None,
+        exchange: Exchange,
+        server: Server,
+        *,
+        layered: bool = False,
+        fields: dict[str, object] | None = None,
+        tracer: Tracer | None = None,
+    ) -> None:
+        """`fields` are added to the call's flat event."""
+        super().__init__(outer, tracer)
+        self.exchange, self.server, self.layered = exchange, server, layered
+        model = exchange.model()
+        self.model = model if isinstance(model, str) else None
+        self._streamed = exchange.is_streamed()
+        self._requested_under = exchange.requested_under()
+        self._captures = self.records and self.tracer is not None and self.tracer.capture_content
+        self._estimates = self.run is not None and self.run.ledger.caps_spending
+        exchange.keeps_content = self._captures or self._estimates
+        if isinstance(outer, ModelCall) and outer.takes_inner_call():
+            self._layer, outer._inner = outer, self
+        elif self.run is not None:
+            self.run.ledger.admit_model_call(self.model, lambda: self._listed_price() is not None)
+        self.track()
+        try:
+            self._describe_request(fields)
+        except Exception as error:  # the call is admitted, so it must still be settled
+            self.contain("reading a model request", error)
+        exchange.request = {}
+
+    def takes_inner_call(self) -> bool:
+        """A layer's retries are one call; a further request after an answer is another."""
+        if not self.layered or self.ended:
+            return False
+        return self._inner is None or (self._inner.ended and self._inner._failed)
+
+    def _describe_request(self, fields: dict[str, object] | None) -> None:
+        exchange, identifier = self.exchange, self.cleaner.identifier
+        if self.records:
+            name = exchange.operation
+            attributes = self._plain(exchange.settings())
+            attributes[names.OPERATION] = name
+            if self.model:
+                attributes[names.REQUEST_MODEL] = model = identifier(self.model)
+                name = f"{name} {model}"
+            provider, address, port = self.server
+            if provider:
+                attributes[names.PROVIDER] = identifier(provider)
+            if address:
+                attributes[names.SERVER_ADDRESS] = identifier(address)
+            if port:
+                attributes[names.SERVER_PORT] = port
+            if self._streamed:
+                attributes[names.REQUEST_STREAM] = True
+            if (count := exchange.message_count()) is not None:
+                attributes[names.MESSAGE_COUNT] = count
+            if tools := self._texts(exchange.offered_tools()):
+                attributes[names.OFFERED_TOOLS] = tools
+            if fields:
+                attributes[names.FIELDS] = orjson.dumps(self.cleaner.value(fields)).decode()
+            if self._layer is None:
+                self.open(name, attributes)
+            else:
+                self.attributes = attributes
+        if exchange.keeps_content:
+            prompt = exchange.prompt()
+            if self._estimates:
+                self._prompt_size = content.prompt_size(prompt)
+            if self._captures:
+                self.attributes |= content.prompt_attributes(
+                    prompt, self.cleaner, self.known_secrets
+                )
+
+    def _plain(self, values: dict[str, Any]) -> Attributes:
+        plain: Attributes = {}
+        for name, value in values.items():
+            kind = type(value)
+            if value is None:
+                continue
+            if kind is str:
+                plain[name] = self.cleaner.identifier(value)
+            elif (kind is float and math.isfinite(value)) or (kind is int and abs(value) < 2**63):
+                plain[name] = float(value) if name in names.FRACTIONAL_SETTINGS else value
+            elif kind in (list, tuple) and (texts := self._texts(value)):
+                plain[name] = texts
+        return plain
+
+    def _texts(self, values: Any) -> tuple[str, ...]:
+        name = self.cleaner.name
+        return tuple([name(value) for value in values[:_MAX_LISTED] if isinstance(value, str)])
+
+    def otel_context(self) -> Context | None:
+        # Only an SDK's own spans could want this parent, and they need a provider.
+        return super().otel_context() if self.live is not None else None
+
+    def note_retry(self, waited_from_ns: int) -> None:
+        """An attempt failed with `retry_status`, and the SDK has waited since `waited_from_ns`."""
+        call = self._layer or self
+        details: Attributes = {names.RETRY_WAIT: round((time.time_ns() - waited_from_ns) / 1e9, 3)}
+        if self.retry_status is not None:
+            details[names.HTTP_STATUS] = self.retry_status
+        self.retry_status = None
+        call._retries += 1
+        call.add_event(names.RETRY_EVENT, details, waited_from_ns)
+
+    def returned(self, result: Any) -> None:
+        if not self.streaming:
+            self.end()
+
+    def abandon(self) -> None:
+        """The caller closed or dropped the stream. That is no interruption after a whole answer."""
+        ended_at = max(self.exchange.last_chunk_ns, self.start_ns + 1)
+        self._end_quietly(None, not self.exchange.is_complete, ended_at)
+
+    def record_failure(self, error: BaseException) -> None:
+        self._failed = True
+        for call in (self, self._inner):
+            if call and isinstance(call.api_key, str) and len(call.api_key) >= _SHORTEST_REAL_KEY:
+                remember_secret(self.known_secrets, call.api_key)
+        if (status := http_status(error)) is not None:
+            self.attributes[names.HTTP_STATUS] = status
+        if self._layer is None:
+            super().record_failure(error)
+
+    def settle(self, error: BaseException | None, interrupted: bool) -> None:
+        if self._layer is not None:
+            return
+        exchange, inner = self.exchange, self._inner
+        if inner is not None:
+            inner.end(interrupted=True)
+            self.server = self.server if self.server.provider else inner.server
+            self._prompt_size = max(self._prompt_size, inner._prompt_size)
+            inner.attributes.pop(names.STATUS, None)
+            inner.attributes.pop(names.HTTP_STATUS, None)
+            self.attributes |= inner.attributes | self.attributes
+            # The wire has the provider's own counts, where a layer may guess or drop them.
+            if inner.exchange.usage is not None or not exchange.is_complete:
+                exchange = inner.exchange
+        charge = None
+        try:
+            refused = names.HTTP_STATUS in self.attributes or exchange.error is not None
+            if exchange.usage is not None or exchange.first_output_ns or not refused:
+                charge = Charge(Usage(partial=True), None)
+                charge = self._charge(exchange)
+        finally:
+            if self.run is not None:
+                self.run.ledger.settle(charge)
+        if self.records:
+            self._describe_reply(exchange, charge, interrupted)
+
+    def _listed_price(self) -> Price | None:
+        book = self.tracer.prices if self.tracer else CATALOGUE
+        return book.find(self.server.provider, self.model, conditions=self._requested_under)
+
+    def _charge(self, exchange: Exchange) -> Charge:
+        usage = exchange.usage or Usage()
+        if usage.input_tokens is None or (
+            usage.output_tokens is None and exchange.operation != names.EMBEDDINGS
+        ):
+            usage.partial = True
+        cost: Any = exchange.reported_cost
+        if type(cost) not in (int, float) or not 0 <= cost < math.inf:
+            cost = None
+        if cost is None and not usage.partial:
+            book = self.tracer.prices if self.tracer else CATALOGUE
+            answered_by = exchange.response_model if type(exchange.response_model) is str else None
+            conditions = exchange.billed_under or self._requested_under
+            price = book.find(self.server.provider, answered_by, self.model, conditions=conditions)
+            cost = price.cost(usage, exchange.billed_units) if price else None
+        if not self._estimates or (cost is not None and not usage.partial):
+            return Charge(usage, cost)
+        guess = Usage(usage.input_tokens, usage.output_tokens)
+        if usage.partial:
+            guess.input_tokens = usage.input_tokens or content.estimate_tokens(self._prompt_size)
+            written = content.estimate_tokens(exchange.output_bytes)
+            guess.output_tokens = max(usage.output_tokens or 0, written)
+        price = self._listed_price()
+        return Charge(usage, cost, guess.total_tokens or 0, (price and price.cost(guess)) or 0.0)
+
+    def _describe_reply(self, exchange: Exchange, charge: Charge | None, interrupted: bool) -> None:
+        attributes, cleaner = self.attributes, self.cleaner
+        if charge is not None:
+            attributes |= charge.usage.to_attributes()
+            if charge.cost_usd is not None:
+                attributes[names.COST_USD] = float(charge.cost_usd)
+        if type(exchange.response_id) is str and exchange.response_id:
+            attributes[names.RESPONSE_ID] = cleaner.unique_identifier(exchange.response_id)
+        if type(exchange.response_model) is str and exchange.response_model:
+            attributes[names.RESPONSE_MODEL] = cleaner.identifier(exchange.response_model)
+        if exchange.details:
+            attributes |= self._plain(exchange.details)
+        if exchange.error is not None and self.error is None:
+            attributes[names.ERROR_TYPE] = cleaner.identifier(exchange.error[0])
+            self.error = cleaner.text(exchange.error[1], known=tuple(self.known_secrets))
+        reasons = exchange.finish_reasons
+        if texts := self._texts([reasons[choice] for choice in sorted(reasons, key=str)]):
+            attributes[names.FINISH_REASONS] = texts
+        elif interrupted or self.error is not None:
+            attributes[names.FINISH_REASONS] = (names.INTERRUPTED if interrupted else names.ERROR,)
+        if tools := self._texts(exchange.called_tools()):
+            attributes[names.CALLED_TOOLS] = tools
+        if self._streamed and exchange.first_output_ns:
+            waited = max(0, exchange.first_output_ns - self.start_ns)
+            attributes[names.TIME_TO_FIRST_CHUNK] = waited / 1e9
+        if self._retries:
+            attributes[names.RETRY_COUNT] = self._retries
+        if self._captures and (messages := exchange.output_messages()):
+            output = content.messages_json(messages, cleaner, self.known_secrets)
+            attributes[names.OUTPUT_MESSAGES] = output
+
+
+def http_status(error: BaseException) -> int | None:
+    """The status of a refused request, wherever the SDK keeps it."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore
+        candidates = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
+    else:
+        candidates = [getattr(error, "status_code", None), getattr(error, "code", None)]
+    return next((code for code in candidates if type(code) is int and 400 <= code < 600), None)

@@ -1,0 +1,136 @@
+"""Tool calls: the `@tool` decorator and the step behind it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, overload
+
+import orjson
+
+from runspan import conventions as names
+from runspan.recording.context import Frame, current_frame
+from runspan.recording.wrapping import Call, Function, traced
+
+if TYPE_CHECKING:
+    from runspan.recording.tracer import Tracer
+
+MAX_ITEMS = 200
+"""Of the arguments, and of the result."""
+_TEXT_IN_ALL = 20  # times max_value_len
+_KEPT_YIELDS = 20
+
+
+class ToolCall(Call):
+    """`layered` is for a framework that sees a call first: a `@tool` inside adds no span."""
+
+    _yielded: list[Any] | None = None
+    _result: Any = None
+    _status = names.SUCCESS
+
+    def __init__(
+        self,
+        outer: Frame | None,
+        tool_name: str,
+        arguments: object,
+        *,
+        call_id: str | None = None,
+        layered: bool = False,
+        tracer: Tracer | None = None,
+    ) -> None:
+        super().__init__(outer, tracer)
+        self.awaits_function = layered
+        if self.run is not None:
+            self.run.ledger.admit_tool_call()
+        self.track()
+        if not self.records:
+            return
+        tool_name = self.cleaner.name(tool_name)
+        attributes = {
+            names.OPERATION: names.EXECUTE_TOOL,
+            names.TOOL_NAME: tool_name,
+            names.TOOL_ARGUMENTS: orjson.dumps(self._clean(arguments)).decode(),
+        }
+        if call_id:
+            attributes[names.TOOL_CALL_ID] = self.cleaner.unique_identifier(call_id)
+        self.open(f"{names.EXECUTE_TOOL} {tool_name}", attributes)
+
+    def _clean(self, value: object) -> Any:
+        cleaner = self.cleaner
+        characters = _TEXT_IN_ALL * max(cleaner.max_len, 200)
+        return cleaner.value(
+            value, items=MAX_ITEMS, characters=characters, known=self.known_secrets
+        )
+
+    def yielded(self, item: Any) -> None:
+        self._yielded = kept = self._yielded or []
+        if self.records and len(kept) < _KEPT_YIELDS:
+            kept.append(self._clean(item))
+
+    def returned(self, result: Any, status: str = names.SUCCESS) -> None:
+        """`status` may be any of the flat dialect's, such as `error` or `rejected`."""
+        self._result, self._status = result, status
+        self.end()
+
+    def settle(self, error: BaseException | None, interrupted: bool) -> None:
+        result, self._result = self._result, None
+        if not self.records:
+            return
+        result = self._yielded if result is None else self._clean(result)
+        if type(result) is str:
+            self.attributes[names.TOOL_RESULT] = result
+        elif result is not None:
+            self.attributes[names.TOOL_RESULT] = orjson.dumps(result).decode()
+            self.attributes[names.RESULT_IS_JSON] = True
+        if self._status not in (names.SUCCESS, names.ERROR):
+            self.attributes[names.STATUS] = self._status
+        if error is None and self._status in names.FAILED_STATUSES:
+            self.attributes[names.ERROR_TYPE] = (
+                "_OTHER" if self._status == names.ERROR else self._status
+            )
+            self.error = self.attributes.get(names.TOOL_RESULT, "")
+
+
+@overload
+def tool(function: Function, /) -> Function: ...
+@overload
+def tool(*, name: str | None = None) -> Callable[[Function], Function]: ...
+def tool(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Record each call of a function as a tool call. It stays callable exactly as before."""
+    if function is None:
+        return lambda function: tool(function, name=name)  # type: ignore[call-overload]
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(tool(function.__func__, name=name))  # type: ignore[call-overload]
+    if not callable(function):
+        raise TypeError(f'@tool takes a function; to name a tool, write @tool(name="{function}")')
+    tool_name = name or getattr(
+        getattr(function, "func", function), "__name__", type(function).__name__
+    )
+    positional, rest = _parameter_names(function)
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall | None:
+        frame = current_frame()
+        if isinstance(frame, ToolCall) and frame.awaits_function:
+            frame.awaits_function = False
+            if frame.attributes.get(names.TOOL_NAME, tool_name) == tool_name:
+                return None
+        arguments = dict(zip(positional, args, strict=False))
+        arguments.pop("self", None)
+        arguments.pop("cls", None)
+        if len(args) > len(positional):
+            arguments[rest] = list(args[len(positional) :])
+        return ToolCall(frame, tool_name, arguments | kwargs)
+
+    wrapper = traced(function, begin)
+    wrapper.tool_name = tool_name
+    return wrapper
+
+
+def _parameter_names(function: Callable[..., Any]) -> tuple[list[str], str]:
+    """The names of the positional parameters, and that of `*args`."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # some built-ins have no signature
+        parameters = []
+    positional = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+    return positional, next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "args")

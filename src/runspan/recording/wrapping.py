@@ -1,0 +1,161 @@
+"""Runs a function as a step, whether it is plain, async, a generator or an async generator."""
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any, TypeVar
+
+from runspan.guard import contain
+from runspan.recording import context
+from runspan.recording.context import Resumable
+from runspan.recording.limits import RunStopped
+from runspan.recording.step import Step
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Begin = Callable[[tuple[Any, ...], dict[str, Any]], "Call | None"]
+
+
+class Call(Step):
+    """A step that stands for one call of a function."""
+
+    def returned(self, result: Any) -> None:
+        self.end()
+
+    def yielded(self, item: Any) -> None:
+        pass
+
+
+def attempt(begin: Begin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    """Start a step. Only a run's limit, or strict mode, may keep the user's call from happening."""
+    try:
+        return begin(args, kwargs)
+    except RunStopped:
+        raise
+    except Exception as error:
+        tracer = context.tracer_for(context.current_frame())
+        contain("starting a step", error, strict=tracer is not None and tracer.strict)
+        return None
+
+
+def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) -> Function:
+    """Wrap `function` in one of the same kind, since frameworks dispatch on that."""
+    # An instance with __call__ has the kind of that method.
+    is_instance = not (
+        inspect.isroutine(function) or isinstance(function, type | functools.partial)
+    )
+    body = type(function).__call__ if is_instance else function
+    frame = context.frame_variable.get
+
+    def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+        return attempt(begin, args, kwargs) if even_when_idle or not context.is_idle() else None
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        # context.is_idle(), spelled out: this is all that an untraced call pays.
+        if context.default_tracer is None and frame() is None and not even_when_idle:
+            return function(*args, **kwargs)
+        if (call := attempt(begin, args, kwargs)) is None:
+            return function(*args, **kwargs)
+        with _Running(call):
+            result = function(*args, **kwargs)
+        call.returned(result)
+        return result
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        if (call := start(args, kwargs)) is None:
+            return await function(*args, **kwargs)
+        with _Running(call):
+            result = await function(*args, **kwargs)
+        call.returned(result)
+        return result
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        inner = function(*args, **kwargs)
+        if (call := start(args, kwargs)) is None:
+            return (yield from inner)
+        driver = _Driver(call, StopIteration)
+        resume, value = inner.send, None
+        while True:
+            with driver:
+                item = inner.close() if driver.closing else resume(value)
+            if driver.finished:
+                return driver.outcome()
+            call.yielded(item)
+            try:
+                resume, value = inner.send, (yield item)
+            except BaseException as thrown:
+                resume, value = inner.throw, driver.note(thrown)
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        inner = function(*args, **kwargs)
+        driver = _Driver(call := start(args, kwargs), StopAsyncIteration)
+        resume, value = inner.asend, None
+        while True:
+            with driver:
+                item = await (inner.aclose() if driver.closing else resume(value))
+            if driver.finished:
+                driver.outcome()
+                return
+            if call is not None:
+                call.yielded(item)
+            try:
+                resume, value = inner.asend, (yield item)
+            except BaseException as thrown:
+                resume, value = inner.athrow, driver.note(thrown)
+
+    wrapper: Callable[..., Any] = plain
+    if inspect.iscoroutinefunction(body):
+        wrapper = coroutine
+    elif inspect.isgeneratorfunction(body):
+        wrapper = generator
+    elif inspect.isasyncgenfunction(body):
+        wrapper = async_generator
+    return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+
+
+class _Running:
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __enter__(self) -> None:
+        self._call.enter()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._call.leave()
+        if error is not None:
+            self._call.end(error)
+
+
+class _Driver:
+    """Surrounds each resumption of a generator, so its step is never current across a yield."""
+
+    def __init__(self, call: Call | None, stop: type[Exception]) -> None:
+        self._call, self._stop = call, stop
+        self._place = Resumable.inside(call) if call else None
+        self._result = None
+        self.closing = self.finished = False
+
+    def note(self, thrown: BaseException) -> Any:
+        self.closing = isinstance(thrown, GeneratorExit)
+        return thrown
+
+    def __enter__(self) -> None:
+        if self._place is not None:
+            self._place.__enter__()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
+        if self._place is not None:
+            self._place.__exit__()
+        exhausted = isinstance(error, self._stop)
+        self.finished = exhausted or self.closing
+        if exhausted:
+            self._result = getattr(error, "value", None)
+        elif self._call is not None and (error is not None or self.closing):
+            self._call.end(error, interrupted=error is None)
+        return exhausted
+
+    def outcome(self) -> Any:
+        if self._call is not None and not self.closing:
+            self._call.returned(self._result)
+        return self._result

@@ -1,0 +1,1 @@
+"""Keeps secrets out of spans, and values within bounds."""

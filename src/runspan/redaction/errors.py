@@ -1,0 +1,61 @@
+"""Describes an exception without its secrets."""
+
+import traceback
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from runspan.redaction.values import WITHHELD, Cleaner
+
+_MAX_FRAMES = 24
+_MAX_CAUSES = 4
+
+
+class Failure(NamedTuple):
+    type: str
+    message: str
+    stacktrace: str
+
+
+def describe_error(error: BaseException, cleaner: Cleaner, known: Iterable[str] = ()) -> Failure:
+    """The stack trace leaves out source lines, which may hold literals and cost a file read."""
+    secrets = tuple(known)
+    chain: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and len(chain) < _MAX_CAUSES:
+        chain.append(cause)
+        if isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        else:
+            cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+    messages = [_message(link, cleaner, secrets) for link in chain]
+    sections = [
+        f"Traceback (most recent call last):\n{_frames(link, cleaner)}{_type_name(link)}: {message}"
+        for link, message in zip(chain, messages, strict=True)
+    ]
+    stacktrace = "\n\nThe above exception led to:\n\n".join(reversed(sections))
+    return Failure(cleaner.identifier(_type_name(error)), messages[0], stacktrace)
+
+
+def _type_name(error: BaseException) -> str:
+    kind = type(error)
+    if kind.__module__ in ("builtins", "__main__"):
+        return kind.__qualname__
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _message(error: BaseException, cleaner: Cleaner, known: tuple[str, ...]) -> str:
+    try:
+        return cleaner.text(str(error), known=known)
+    except Exception:  # its __str__ is the user's code
+        cleaner.withheld += 1
+        return WITHHELD
+
+
+def _frames(error: BaseException, cleaner: Cleaner) -> str:
+    frames = deque(traceback.walk_tb(error.__traceback__), maxlen=_MAX_FRAMES)
+    return "".join(
+        f'  File "{cleaner.name(frame.f_code.co_filename)}", line {line}, '
+        f"in {cleaner.name(frame.f_code.co_name)}\n"
+        for frame, line in frames
+    )

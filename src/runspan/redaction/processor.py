@@ -1,0 +1,171 @@
+"""Masks every span of a provider, whoever made it, before any exporter sees it."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from opentelemetry.attributes import BoundedAttributes
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.sdk.util import BoundedList
+from opentelemetry.trace import Link, Status, StatusCode
+
+from runspan import conventions as names
+from runspan.guard import RunspanError, contain
+from runspan.redaction.labelled import MASK
+from runspan.redaction.text import BUILT_IN, Redactor, redactor_for
+from runspan.redaction.values import MAX_DEPTH, WITHHELD, Cleaner
+
+ALREADY_CLEAN = "_runspan_clean"
+"""Set on a span of ours to `(redactor, attributes)`, so that those values are not read twice."""
+
+_IDENTIFIERS = frozenset(
+    {names.REQUEST_MODEL, names.RESPONSE_MODEL, names.RESPONSE_ID, names.TOOL_CALL_ID}
+)
+
+
+class RedactingSpanProcessor(SpanProcessor):
+    """Masks names, attributes, events, links and status, whichever processor was added first."""
+
+    def __init__(
+        self,
+        *,
+        extra_secret_keys: Iterable[str] = (),
+        extra_secret_patterns: Iterable[str | re.Pattern[str]] = (),
+    ) -> None:
+        self._redactor = redactor_for(extra_secret_keys, extra_secret_patterns)
+        _prove_on_canary()
+
+    def _redactors(self) -> Iterable[Redactor]:
+        return (self._redactor,)
+
+    def _remove(self, span: Span) -> Iterable[str]:
+        """Attributes to take off the span altogether."""
+        return ()
+
+    def _on_ending(self, span: Span) -> None:
+        try:
+            if removed := self._remove(span):
+                kept = {k: v for k, v in (span.attributes or {}).items() if k not in removed}
+                _rewrite(span, span.name, kept, list(span.events), list(span.links), span.status)
+            for redactor in self._redactors():
+                _mask_span(span, redactor)
+        except Exception as error:
+            # If this hook raised, the SDK would log it and export the span as it is.
+            _rewrite(span, WITHHELD, {}, [], [], Status(span.status.status_code))
+            contain("masking a span", error)
+
+
+def _mask_span(span: Span, redactor: Redactor) -> None:
+    cleaned_by, clean = getattr(span, ALREADY_CLEAN, (None, {}))
+    attributes = span._attributes.copy()  # type: ignore[union-attr]
+    if cleaned_by is not redactor:
+        masked = mask_attributes(attributes, redactor)
+    elif attributes == clean:
+        masked = attributes
+    else:
+        added = {key: value for key, value in attributes.items() if clean.get(key) != value}
+        masked = {key: value for key, value in attributes.items() if key not in added}
+        masked |= mask_attributes(added, redactor)
+    name = span.name
+    name = Cleaner(redactor).name(name) if len(name) < 200 else redactor.mask(name)
+    status = span.status
+    if status.description:
+        status = Status(status.status_code, redactor.mask(str(status.description)))
+    if masked == attributes and name == span.name and status is span.status:
+        if not span._events and not span._links:
+            return
+    events = [
+        Event(
+            redactor.mask(event.name), mask_attributes(event.attributes, redactor), event.timestamp
+        )
+        for event in span.events
+    ]
+    links = [Link(link.context, mask_attributes(link.attributes, redactor)) for link in span.links]
+    _rewrite(span, name, masked, events, links, status)
+
+
+def _rewrite(
+    span: Span,
+    name: str,
+    attributes: Mapping[str, Any],
+    events: list[Event],
+    links: list[Link],
+    status: Status,
+) -> None:
+    """The one place that writes the SDK's private fields: no public setter can undo an event."""
+    replaced = BoundedAttributes(None, attributes)
+    replaced.dropped = span.dropped_attributes
+    new_events, new_links = BoundedList.from_seq(None, events), BoundedList.from_seq(None, links)
+    new_events.dropped, new_links.dropped = span.dropped_events, span.dropped_links
+    replaced._immutable = False  # a later processor's _on_ending may still set attributes
+    span._name, span._attributes, span._status = name, replaced, status
+    span._events, span._links = new_events, new_links
+
+
+def mask_attributes(
+    attributes: Mapping[str, Any] | None, redactor: Redactor, depth: int = 0
+) -> dict[str, Any]:
+    """Another library's attributes, masked but neither cut nor searched for unlabelled tokens."""
+    masked = {}
+    mask_name = Cleaner(redactor).name
+    for key, value in (attributes or {}).items():
+        if key == names.RUN_ID:
+            masked[key] = value
+        elif key in _IDENTIFIERS or key.startswith(names.USAGE_PREFIX):
+            masked[key] = _mask_value(value, BUILT_IN, depth)
+        elif redactor.hides(key, value):
+            masked[mask_name(key)] = (MASK,) if isinstance(value, tuple) else MASK
+        else:
+            masked[mask_name(key)] = _mask_value(value, redactor, depth)
+    return masked
+
+
+def _mask_value(value: Any, redactor: Redactor, depth: int) -> Any:
+    if isinstance(value, str):
+        return redactor.mask(value)
+    if isinstance(value, int | float | None):
+        return value
+    if isinstance(value, bytes):
+        return redactor.mask(value.decode("latin-1")).encode("latin-1")
+    if depth >= MAX_DEPTH:
+        return WITHHELD
+    if isinstance(value, Mapping):
+        return mask_attributes(value, redactor, depth + 1)
+    if isinstance(value, Sequence):
+        return tuple(_mask_value(item, redactor, depth + 1) for item in value)
+    return WITHHELD
+
+
+class _Canary(SpanProcessor, IdGenerator):
+    """Also supplies the ids, since the stock generator would shift the user's random sequence."""
+
+    exported = ""
+
+    def generate_span_id(self) -> int:
+        return 1
+
+    generate_trace_id = generate_span_id
+
+    def _on_ending(self, span: Span) -> None:
+        _mask_span(span, BUILT_IN)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        self.exported = span.to_json()
+
+
+@cache
+def _prove_on_canary() -> None:
+    canary, secret = _Canary(), "password=canary"
+    provider = TracerProvider(ALWAYS_ON, Resource({}), shutdown_on_exit=False, id_generator=canary)
+    provider.add_span_processor(canary)
+    span = provider.get_tracer(__name__).start_span(secret, attributes={"note": secret})
+    span.add_event(secret, {"note": secret})
+    span.add_link(span.get_span_context(), {"note": secret})
+    span.set_status(StatusCode.ERROR, secret)
+    span.end()
+    if secret in canary.exported:
+        raise RunspanError("this version of opentelemetry-sdk does not let spans be masked")

@@ -1,0 +1,241 @@
+"""Turns any Python value into bounded, masked data that JSON, UTF-8 and protobuf can all hold."""
+
+import dataclasses
+import math
+import numbers
+import re
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping
+from enum import Enum
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+from runspan.redaction.keys import Label
+from runspan.redaction.labelled import MASK
+from runspan.redaction.text import BUILT_IN, Redactor, cut
+
+MAX_DEPTH = 20
+MAX_NAME_LEN = 256
+WITHHELD = "<withheld>"
+_MORE = "…"
+_PROVIDER_ID = re.compile(r"(?:chatcmpl|cmpl|msg|resp|call|toolu|gen)[_-][\w-]{1,128}", re.ASCII)
+_SHORTEST_KNOWN_SECRET = 6
+_MAX_KNOWN_SECRETS = 32
+# Other classes are shown by name alone: repr() may run a query, block, or spell out a key.
+_PRINTABLE_MODULES = frozenset(
+    {"datetime", "decimal", "fractions", "uuid", "pathlib", "ipaddress", "zoneinfo"}
+)
+
+
+class Cleaner:
+    """One tracer's rules for what may be recorded. With no redactor, values are only bounded."""
+
+    def __init__(self, redactor: Redactor | None = BUILT_IN, max_len: int = 200) -> None:
+        self.redactor = redactor
+        self.max_len = max_len
+        self.withheld = 0
+        """How many values could not be read or cleaned, and were left out."""
+
+    def text(self, text: str, limit: int | None = None, known: Iterable[str] = ()) -> str:
+        """Free text: every rule applies."""
+        limit = self.max_len if limit is None else limit
+        if self.redactor is None:
+            return cut(text, limit)
+        return self.redactor.mask(text, limit, unlabelled=True, known=known)
+
+    def name(self, name: str) -> str:
+        """A key, or the name of a tool, run or user: never taken for a token by its look alone."""
+        return _clean_name(self.redactor, name)
+
+    def identifier(self, name: str) -> str:
+        """A model's name or a provider's id, which a user's own patterns do not touch either."""
+        return _clean_name(self.redactor and BUILT_IN, name)
+
+    def unique_identifier(self, name: str) -> str:
+        """An id that is never seen twice, and so is not worth remembering."""
+        if type(name) is str and _PROVIDER_ID.fullmatch(name):
+            return name
+        return _mask_name(self.redactor and BUILT_IN, str(name))
+
+    def value(
+        self,
+        value: object,
+        *,
+        limit: int | None = None,
+        items: int = 2000,
+        characters: int | None = None,
+        known: set[str] | None = None,
+    ) -> Any:
+        """A copy of `value` with at most `items` parts and about `characters` of text in all.
+
+        Secrets in `known` are masked wherever they appear; those found under keys join it.
+        """
+        limit = self.max_len if limit is None else limit
+        if type(value) is str:
+            return self.text(value, limit, tuple(known) if known else ())
+        characters = max(65_536, 4 * limit) if characters is None else characters
+        return _Walk(self, limit, items, characters, known).clean(value, 0)
+
+
+def _clean_name(redactor: Redactor | None, name: str) -> str:
+    if type(name) is not str:
+        name = str.__str__(name) if isinstance(name, str) else str(name)
+    return (_mask_short_name if len(name) <= MAX_NAME_LEN else _mask_name)(redactor, name)
+
+
+def _mask_name(redactor: Redactor | None, name: str) -> str:
+    return cut(name, MAX_NAME_LEN) if redactor is None else redactor.mask(name, MAX_NAME_LEN)
+
+
+_mask_short_name = lru_cache(maxsize=4096)(_mask_name)
+
+
+class _Walk:
+    __slots__ = ("characters", "cleaner", "items", "known", "limit", "open_containers")
+
+    def __init__(
+        self, cleaner: Cleaner, limit: int, items: int, characters: int, known: set[str] | None
+    ) -> None:
+        self.cleaner = cleaner
+        self.limit = limit
+        self.items = items
+        self.characters = characters
+        self.known = known
+        self.open_containers: list[int] = []
+
+    def clean(self, value: Any, depth: int) -> Any:
+        self.items -= 1
+        kind = type(value)
+        if kind is str:
+            self.characters -= min(len(value), self.limit)
+            return self.cleaner.text(value, self.limit, tuple(self.known) if self.known else ())
+        if value is None or kind is bool:
+            return value
+        if kind is int:
+            if -(2**63) <= value < 2**63:
+                return value
+            return str(value) if value.bit_length() <= 512 else f"<{value.bit_length()}-bit int>"
+        if kind is float:
+            return value if math.isfinite(value) else str(value)
+        if id(value) in self.open_containers:
+            return "<cycle>"
+        if depth >= MAX_DEPTH:
+            return "<too deep>"
+        self.open_containers.append(id(value))
+        try:
+            return self._mapping(value, depth) if kind is dict else self._other(value, depth)
+        except Exception:  # the value's own code failed, or another thread changed it
+            self.cleaner.withheld += 1
+            return WITHHELD
+        finally:
+            self.open_containers.pop()
+
+    def _other(self, value: Any, depth: int) -> Any:
+        kind = type(value)  # isinstance() would ask a lazy proxy for its __class__, and wake it
+        if issubclass(kind, list | tuple | set | frozenset | deque):
+            if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+                return self._mapping(dict(zip(value._fields, value, strict=True)), depth)
+            return self._sequence(value, depth)
+        if issubclass(kind, Mapping):
+            return self._mapping(value, depth)
+        if issubclass(kind, bytes | bytearray | memoryview):
+            return f"<{len(value)} bytes>"
+        if (fields := _fields_of(value)) is not None:
+            return self._mapping(fields, depth)
+        return self.clean(_scalar_for(value), depth + 1)
+
+    def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        cleaned: dict[str, Any] = {}
+        cleaner, redactor = self.cleaner, self.cleaner.redactor
+        for key, value in mapping.items():
+            if self.items <= 0 or self.characters <= 0:
+                cleaned[_MORE] = f"+{len(mapping) - len(cleaned)} more"
+                break
+            if type(key) is not str:
+                key = (
+                    key.decode("latin-1") if type(key) is bytes else str(self.clean(key, depth + 1))
+                )
+            name = cleaner.name(key)
+            self.characters -= len(name)
+            if name in cleaned:  # two keys that mask or print alike
+                name = f"{name}#{len(cleaned)}"
+            if redactor is None:
+                cleaned[name] = self.clean(value, depth + 1)
+                continue
+            if key == "value" and type(named := mapping.get("name", mapping.get("key"))) is str:
+                key = named  # {"name": "DB_PASSWORD", "value": ...}
+            label = redactor.label_of(key)
+            if label is Label.IDENTIFIER and type(value) is str and len(value) <= MAX_NAME_LEN:
+                self.items -= 1
+                cleaned[name] = cleaner.name(value)
+            elif label is not Label.PLAIN and redactor.hides(key, value):
+                cleaned[name] = self._hide(value)
+            else:
+                cleaned[name] = self.clean(value, depth + 1)
+        return cleaned
+
+    def _sequence(self, sequence: Collection[Any], depth: int) -> list[Any]:
+        if type(sequence) is tuple and len(sequence) == 2 and self.cleaner.redactor:
+            key, value = sequence  # a header, as most HTTP libraries list them
+            if type(key) is str and self.cleaner.redactor.hides(key, value):
+                return [self.clean(key, depth + 1), self._hide(value)]
+        cleaned: list[Any] = []
+        for item in sequence:
+            if self.items <= 0 or self.characters <= 0:
+                cleaned.append(f"{_MORE}+{len(sequence) - len(cleaned)} more")
+                break
+            cleaned.append(self.clean(item, depth + 1))
+        return cleaned
+
+    def _hide(self, value: object) -> str:
+        self.items -= 1
+        if self.known is not None:
+            remember_secret(self.known, value)
+        return MASK
+
+
+def remember_secret(known: set[str], value: object) -> None:
+    if type(value) is str and _SHORTEST_KNOWN_SECRET <= len(value) <= 4096:
+        if len(known) >= _MAX_KNOWN_SECRETS and value not in known:
+            known.pop()
+        known.add(value)
+
+
+def _fields_of(value: Any) -> dict[str, Any] | None:
+    """The fields of a record type, less those that its author hid from repr()."""
+    kind = type(value)
+    if kind is SimpleNamespace:
+        return dict(vars(value))
+    if dataclasses.is_dataclass(kind):
+        shown = [field.name for field in dataclasses.fields(kind) if field.repr]
+    elif isinstance(fields := getattr(kind, "__pydantic_fields__", None), dict):
+        shown = [name for name, field in fields.items() if field.repr]
+    elif attributes := getattr(kind, "__attrs_attrs__", None):
+        shown = [field.name for field in attributes if field.repr]
+    else:
+        return None
+    # Reading through __dict__ where there is one keeps an ORM from loading a relation.
+    stored = getattr(value, "__dict__", None)
+    if stored:
+        return {name: stored[name] for name in shown if name in stored}
+    return {name: getattr(value, name, None) for name in shown}
+
+
+def _scalar_for(value: Any) -> object:
+    kind = type(value)
+    if issubclass(kind, Enum):
+        return value.value
+    if issubclass(kind, str):
+        return str.__str__(value)
+    if issubclass(kind, BaseException):
+        return f"{kind.__name__}: {value}"
+    if kind in (complex, range) or any(
+        base.__module__.partition(".")[0] in _PRINTABLE_MODULES for base in kind.__mro__
+    ):
+        return str(value)
+    if issubclass(kind, numbers.Integral):
+        return int(value)
+    if issubclass(kind, numbers.Real):
+        return float(value)
+    return f"<{kind.__name__}>"

@@ -1,0 +1,62 @@
+"""A finished OpenTelemetry span as plain data: what every sink takes and every reader gives."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from runspan import conventions as names
+
+Attributes = dict[str, Any]
+
+
+class SpanEvent(NamedTuple):
+    name: str
+    time_ns: int
+    attributes: Attributes
+
+
+@dataclass(slots=True)
+class Span:
+    """Ids are lower-case hex. Attribute values are scalars, or sequences of one scalar type."""
+
+    name: str
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    start_ns: int
+    end_ns: int
+    attributes: Attributes
+    events: tuple[SpanEvent, ...] = ()
+    error: str | None = None
+    """The status message of a failed span, and None for any other."""
+    kind: str = "INTERNAL"
+    trace_state: str = ""
+    service: str | None = None
+
+    @property
+    def duration_ms(self) -> float:
+        return (self.end_ns - self.start_ns) / 1e6
+
+    @property
+    def run_id(self) -> str | None:
+        return self.attributes.get(names.RUN_ID)
+
+    @property
+    def is_run(self) -> bool:
+        return self.attributes.get(names.OPERATION) == names.INVOKE_AGENT
+
+    @property
+    def status(self) -> str:
+        """`success`, `error`, `interrupted`, or a tool's finer verdict such as `rejected`."""
+        plain = names.SUCCESS if self.error is None else names.ERROR
+        return str(self.attributes.get(names.STATUS, plain))
+
+    def approximate_bytes(self) -> int:
+        """Close to the encoded size, and never less than a quarter of it."""
+        size = 200 + 48 * len(self.attributes) + len(self.error or "")
+        for attributes in (self.attributes, *[event.attributes for event in self.events]):
+            for value in attributes.values():
+                if type(value) is str:
+                    size += len(value)
+                elif type(value) is tuple:
+                    size += 32 * len(value)
+        return size

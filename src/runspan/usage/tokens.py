@@ -1,0 +1,112 @@
+"""Token counts, of one call or of a whole run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from runspan import conventions as names
+from runspan.spans import Attributes
+
+
+@dataclass(slots=True)
+class Usage:
+    """Input includes the cache parts, and output includes reasoning. Unknown is None, never 0."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    partial: bool = False
+    """Some tokens were spent that these counts leave out."""
+
+    @property
+    def total_tokens(self) -> int | None:
+        return add_known(self.input_tokens, self.output_tokens)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            add_known(self.input_tokens, other.input_tokens),
+            add_known(self.output_tokens, other.output_tokens),
+            add_known(self.cache_read_tokens, other.cache_read_tokens),
+            add_known(self.cache_write_tokens, other.cache_write_tokens),
+            add_known(self.reasoning_tokens, other.reasoning_tokens),
+            self.partial or other.partial,
+        )
+
+    def to_dict(self) -> dict[str, int | None] | None:
+        """As both event dialects write it."""
+        if self.total_tokens is None:
+            return None
+        return {
+            "prompt_tokens": self.input_tokens,
+            "completion_tokens": self.output_tokens,
+            "total_tokens": self.total_tokens,
+        }
+
+    def to_attributes(self) -> Attributes:
+        attributes = {}
+        if self.input_tokens is not None:
+            attributes[names.INPUT_TOKENS] = self.input_tokens
+        if self.output_tokens is not None:
+            attributes[names.OUTPUT_TOKENS] = self.output_tokens
+        if self.cache_read_tokens:
+            attributes[names.CACHE_READ_TOKENS] = self.cache_read_tokens
+        if self.cache_write_tokens:
+            attributes[names.CACHE_WRITE_TOKENS] = self.cache_write_tokens
+        if self.reasoning_tokens:
+            attributes[names.REASONING_TOKENS] = self.reasoning_tokens
+        return attributes
+
+    @classmethod
+    def from_attributes(cls, attributes: Mapping[str, Any]) -> "Usage":
+        return cls(
+            count(attributes.get(names.INPUT_TOKENS)),
+            count(attributes.get(names.OUTPUT_TOKENS)),
+            count(attributes.get(names.CACHE_READ_TOKENS)),
+            count(attributes.get(names.CACHE_WRITE_TOKENS)),
+            count(attributes.get(names.REASONING_TOKENS)),
+        )
+
+    @classmethod
+    def from_dict(cls, usage: object) -> "Usage":
+        """Read OpenAI's two spellings, which the event dialects and compatible servers share."""
+        if not isinstance(usage, dict):
+            return cls()
+        get = usage.get
+        inputs = as_dict(get("prompt_tokens_details") or get("input_tokens_details"))
+        outputs = as_dict(get("completion_tokens_details") or get("output_tokens_details"))
+        input_tokens = count(get("prompt_tokens", get("input_tokens")))
+        output_tokens = count(get("completion_tokens", get("output_tokens")))
+        total = count(get("total_tokens"))
+        if total and input_tokens is not None and output_tokens is not None:
+            # xAI and Gemini count reasoning in the total but not in the completion.
+            output_tokens = max(output_tokens, total - input_tokens)
+        return cls(
+            input_tokens,
+            output_tokens,
+            count(inputs.get("cached_tokens", get("prompt_cache_hit_tokens"))),  # DeepSeek's name
+            count(inputs.get("cache_write_tokens")),
+            count(outputs.get("reasoning_tokens")),
+        )
+
+
+def count(value: object) -> int | None:
+    """`value` if it can be a number of tokens."""
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and 0 <= value < 2**48 else None
+
+
+def add_known(first: int | None, second: int | None) -> int | None:
+    return first if second is None else second if first is None else first + second
+
+
+def as_dict(value: object) -> dict[str, Any]:
+    """Servers send null, or anything else, where an object belongs."""
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any] | tuple[Any, ...]:
+    """Never consumes an iterator that the SDK has yet to read."""
+    return value if isinstance(value, list | tuple) else ()
