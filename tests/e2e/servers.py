@@ -20,6 +20,8 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tests.e2e.jaeger_spans import JaegerSpan, spans_of
+
 T = TypeVar("T")
 
 HOST = "127.0.0.1"
@@ -30,7 +32,7 @@ TAIL_SAMPLING_CONFIG = CONFIG_DIR / "tail-sampling.yaml"
 
 _START_TIMEOUT = 90
 _STOP_TIMEOUT = 10
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass(frozen=True)
@@ -70,20 +72,30 @@ class Collector(OtlpReceiver):
 class Jaeger(OtlpReceiver):
     url: str
 
-    def spans(self, trace_id: str) -> list[dict[str, Any]]:
-        """The spans of a trace that have arrived so far, in the form Jaeger's API gives."""
+    def spans(self, trace_id: str) -> list[JaegerSpan]:
+        """The spans of a trace that have arrived so far, in the order that they started."""
         try:
-            return _get_json(f"{self.url}/api/traces/{trace_id}")["data"][0]["spans"]
+            (trace,) = _get_json(f"{self.url}/api/traces/{trace_id}")["data"]
         except urllib.error.HTTPError as error:
             error.close()
             if error.code == 404:
                 return []
             raise
+        return spans_of(trace)
 
-    def search(self, service: str, tags: Mapping[str, str] | None = None) -> list[dict[str, Any]]:
-        """A service's traces that hold a span with all of these tags."""
+    def whole_run(self, trace_id: str) -> list[JaegerSpan]:
+        """Wait for an outermost run's own span, which is sent after its steps."""
+
+        def arrived() -> bool:
+            return any("gen_ai.agent.invocation.root" in span.tags for span in self.spans(trace_id))
+
+        wait_for(arrived, f"the run of trace {trace_id}")
+        return self.spans(trace_id)
+
+    def search(self, service: str, tags: Mapping[str, str] | None = None) -> list[str]:
+        """The ids of a service's traces that hold a span with all of these tags."""
         query = {"service": service, "tags": json.dumps(dict(tags or {})), "limit": "1000"}
-        return _get_json(f"{self.url}/api/traces", query)["data"]
+        return [trace["traceID"] for trace in _get_json(f"{self.url}/api/traces", query)["data"]]
 
 
 @dataclass(frozen=True)
@@ -345,7 +357,7 @@ def _accepts(*addresses: str) -> bool:
 
 def _answers(url: str) -> bool:
     try:
-        _DIRECT.open(url, timeout=2).close()
+        DIRECT.open(url, timeout=2).close()
     except urllib.error.HTTPError as error:
         error.close()
         return False
@@ -357,5 +369,5 @@ def _answers(url: str) -> bool:
 def _get_json(url: str, query: Mapping[str, str] | None = None) -> Any:
     if query:
         url = f"{url}?{urllib.parse.urlencode(query)}"
-    with _DIRECT.open(url, timeout=10) as response:
+    with DIRECT.open(url, timeout=10) as response:
         return json.load(response)

@@ -1,0 +1,117 @@
+"""A web request, the real openai SDK, a real model and a real backend, with nothing faked."""
+
+import json
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.e2e import servers
+from tests.support import secrets
+from tests.support.loopback import LoopbackServer, respond
+from tests.support.web_apps import CALLER_ID, post, serving, uvicorn
+
+SERVICE = Path(__file__).with_name("weather_service.py")
+SECRETS = {
+    "argument": secrets.AWS_KEY_ID,
+    "named argument": secrets.noise(14, seed=2),
+    "result": secrets.OPENAI_KEY,
+    "exception": secrets.PASSWORD,
+    "client key": secrets.noise(20, seed=3),
+    "cookie": secrets.noise(20, seed=4),
+}
+
+
+class Wiretap(LoopbackServer):
+    """Passes OTLP requests on to a real receiver, and keeps every byte of them."""
+
+    def __init__(self, receiver):
+        super().__init__()
+        self.receiver, self.seen = receiver, b""
+
+    def handle(self, handler, body):
+        self.seen += handler.path.encode() + handler.headers.as_bytes() + body
+        request = urllib.request.Request(self.receiver + handler.path, body, dict(handler.headers))
+        try:
+            answer = servers.DIRECT.open(request, timeout=30)
+        except urllib.error.HTTPError as refusal:
+            answer = refusal
+        with answer:
+            respond(handler, answer.status, answer.read())
+
+
+@pytest.fixture(scope="module")
+def llama():
+    with servers.llama_server() as server:
+        yield server
+
+
+@pytest.mark.parametrize("own_tracing", ["no", "yes"], ids=["alone", "with FastAPI's tracing"])
+def test_a_run_arrives_under_its_request_and_no_secret_leaves(llama, jaeger, own_tracing, tmp_path):
+    trace_ids = {
+        broken: secrets.noise(32, "123456789abcdef", own_tracing + broken) for broken in "01"
+    }
+    with (
+        Wiretap(jaeger.otlp_http) as wire,
+        serving(
+            *uvicorn(SERVICE),
+            OTEL_EXPORTER_OTLP_ENDPOINT=wire.url,
+            OPENAI_BASE_URL=llama.openai_url,
+            OPENAI_API_KEY=SECRETS["client key"],
+            SECRETS=json.dumps(SECRETS),
+            OWN_TRACING=own_tracing,
+        ) as url,
+    ):
+        answers = {
+            broken: post(
+                f"{url}/ask?broken={broken}",
+                traceparent=f"00-{trace_id}-{CALLER_ID}-01",
+                cookie=f"session={SECRETS['cookie']}",
+            )
+            for broken, trace_id in trace_ids.items()
+        }
+
+    events = [json.loads(line) for line in Path("events.jsonl").read_text().splitlines()]
+    for broken, trace_id in trace_ids.items():
+        answer = json.loads(answers[broken])
+        spans = jaeger.whole_run(trace_id)
+        run, first, tool, second = (span for span in spans if "run_id" in span.tags)
+
+        assert [span.name for span in (run, first, tool, second)] == [
+            *("invoke_agent forecaster", "chat smol", "execute_tool weather", "chat smol")
+        ]
+        assert {span.parent_id for span in (first, tool, second)} == {run.id}
+        assert {span.tags["run_id"] for span in (run, first, tool, second)} == {answer["run_id"]}
+        by_id, above, ancestors = {span.id: span for span in spans}, run.parent_id, []
+        while above in by_id:
+            ancestors.append(by_id[above].name)
+            above = by_id[above].parent_id
+        assert above == CALLER_ID
+        assert ancestors[-1:] == (["POST /ask"] if own_tracing == "yes" else [])
+
+        assert answer["tokens"] == [
+            call.tags["gen_ai.usage.input_tokens"] + call.tags["gen_ai.usage.output_tokens"]
+            for call in (first, second)
+        ]
+        assert run.tags["runspan.run.total_tokens"] == sum(answer["tokens"])
+        assert 0 < second.tags["gen_ai.response.time_to_first_chunk"] * 1e6 <= second.duration_us
+        assert json.loads(tool.tags["gen_ai.tool.call.arguments"]) == {
+            "city": "Oslo",
+            "api_key": "***",
+            "note": "signed in as ***",
+            "broken": broken == "1",
+        }
+        assert [span for span in spans if span.failed] == [tool] * int(broken)
+        types = [event["type"] for event in events if event["run_id"] == answer["run_id"]]
+        assert types == ["llm_call", "tool_call", "llm_call"]
+
+    # What surrounded each secret did leave, so the search below looks in the right places.
+    files = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    for left in (wire.seen, files):
+        assert b"Read with ***" in left
+        assert b"postgres://app:***@db/weather" in left
+        for place, secret in SECRETS.items():
+            pieces = [secret[at : at + 8].encode() for at in range(len(secret) - 7)]
+            assert not any(piece in left for piece in pieces), f"the {place} leaked"
+    assert "runspan:" not in Path("server.log").read_text()
