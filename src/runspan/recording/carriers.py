@@ -1,6 +1,6 @@
 """Reads trace headers in whatever form a web framework holds them, and writes them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from opentelemetry import trace
@@ -35,6 +35,8 @@ def trace_headers(carrier: object) -> dict[str, str]:
 def _pairs(carrier: Any) -> Iterable[Any]:
     if isinstance(carrier, str | bytes):
         return [("traceparent", carrier)]
+    if isinstance(carrier, Mapping) and isinstance(carrier.get("headers"), list | Mapping):
+        carrier = carrier["headers"]  # an ASGI scope, a Starlette request or a Lambda event
     if hasattr(carrier, "items"):
         return carrier.items()  # type: ignore[no-any-return]
     return carrier if isinstance(carrier, Iterable) else ()

@@ -59,15 +59,20 @@ class Frame:
             frame_variable.reset(token)
         except ValueError:  # as when a generator is finished by another task or thread
             self.stale = True
+        self.restore_otel_context()
+        if not self.stale:
+            self._otel_before = self._otel_within = None
+
+    def restore_otel_context(self) -> None:
         # Not detach(), which logs an error when its token comes from another context.
         if self._otel_before is not None and otel_context.get_current() is self._otel_within:
             otel_context.attach(self._otel_before)
-        self._otel_before = self._otel_within = None
 
 
 def current_frame() -> Frame | None:
     frame = frame_variable.get()
     while frame is not None and frame.stale:
+        frame.restore_otel_context()
         frame = frame.outer
     return frame
 

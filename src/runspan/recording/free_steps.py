@@ -58,7 +58,7 @@ class FreeStep(Step):
 
     def _clean(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         cleaner = self.cleaner
-        cleaned: dict[str, Any] = cleaner.value(fields, items=_MAX_FIELDS)
+        cleaned: dict[str, Any] = cleaner.value(fields, items=_MAX_FIELDS, known=self.known_secrets)
         if type(cleaned) is not dict:
             raise TypeError("the fields of an event could not be read")
         # Names and counts are kept whole, whatever max_value_len and the user's rules say.

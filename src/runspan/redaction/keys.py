@@ -17,7 +17,7 @@ class Label(Enum):
 # Every built-in secret or suspect name holds one of these, so text without them needs no parsing.
 NEEDLES = (
     *("key", "token", "secret", "pass", "pwd", "auth", "cred", "cookie"),
-    *("sig", "sess", "jwt", "bearer", "code=", "cvv", "connection"),
+    *("sig", "sess", "jwt", "bearer", "code", "cvv", "connection"),
 )
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -48,7 +48,7 @@ _ABOUT_A_SECRET = re.compile(
 )
 _IDENTIFIER_LAST_WORD = re.compile(
     "ids?|[ug]uid|model|sha|hash|digest|checksum|md|etag|commit|rev|revision|fingerprint|cursor"
-    "|traceparent|integrity|oid|nonce"
+    "|traceparent|integrity|oid|nonce|h"
 )
 
 

@@ -5,6 +5,7 @@ Every pattern here starts at a literal, and never rereads what it has passed, so
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from runspan.redaction.keys import Label, looks_generated
@@ -18,26 +19,42 @@ class Hit(NamedTuple):
     replacement: str = MASK
 
 
-_NAME_SO_FAR = re.compile(r"(?:(?:api|access|secret|private) )?[\w.-]*+\Z", re.IGNORECASE)
+_NAME_SO_FAR = re.compile(r"[\w.-]*+(?: (?:ipa|ssecca|terces|etavirp))?", re.IGNORECASE)  # reversed
 _REST_OF_LABEL = re.compile(
     r"""(?P<name>[\w.-]{0,48}+)(?:\ provided)?(?P<quote>\\{0,7}+["'])?\]?
-    (?: (?P<assigns>[ \t]{0,16}+(?:=>|:=|=(?!=)|:(?!:|//)|%3[AaDd]))
-      | ,\s{0,16}+\\{0,7}+["']?value\\{0,7}+["']?\ ?[:=]     # {"name": "DB_PASSWORD", "value": …}
+    (?: [ \t]{0,16}+(?:=>|:=|=(?!=)|:(?!:|//))[ \t]{0,16}+
+      | ,\s{0,16}+\\{0,7}+["']?value\\{0,7}+["']?\ ?[:=]\ ?     # {"name": "TOKEN", "value": …}
       | (?P<pair>,\ ?(?=b?["']))
       | (?P<tag>>)
       | (?P<space>\ (?:is\ )?)
-    )[ \t]{0,16}+""",
+    )""",
     re.VERBOSE,
 )
-_OPENING_QUOTE = re.compile(r"""(?:\s{0,64}+)[bur]?(\\{0,7}+["'`])""")
+_OPENING_QUOTE = re.compile(r"""[bur]?(\\{0,7}+["'`])""")
 _QUOTE = re.compile(r"""(?<!\\)(\\*+)(["'`])""")
 _BRACKET = re.compile(r"[\[\]{}()]")
-_BARE_VALUE = re.compile(r"""(?:[^\s"'\\,;&<]++|[,;&](?![\s"']|[\w.-]{1,48}+[=:]|\Z))++""")
+# Punctuation is part of a password unless what follows shows that it ends the value.
+_BARE_VALUE = re.compile(
+    r"""(?:[^\s"'\\,;&<]++|[,;&](?![\s"']|[\w.-]{1,48}+[=:]|\Z)|["'<](?=\w)|\\(?![nrt"'\\]))++"""
+)
 _JSON_SCALAR = re.compile(r"[^\s,}\]\\]++")
 _REST_OF_LINE = re.compile(r"""(?:[^\r\n"'\\]++|(?<==)"[^"\r\n]{0,512}+")++""")
 _ELEMENT_TEXT = re.compile(r"[^<]++")
+_SUSPECT_VALUE = re.compile(r"""\\{0,7}+["']?([\w+/=%~.-]{8,128}+)""", re.ASCII)
 _WHOLE_LINE_NAMES = ("authorization", "cookie", "passphrase", "connection_string")
-_NO_SECRET = frozenset({"", "null", "none", "true", "false", "undefined", "str", "string", MASK})
+_NO_SECRET = frozenset({"null", "none", "true", "false", "undefined", "str", "string", MASK})
+
+
+def label_positions(lowered: str, needle: str) -> list[int]:
+    """Where `needle` is in a word that may be a label, which in prose it seldom is."""
+    pattern = _possible_label(needle, "--" in lowered)
+    return [match.start() for match in pattern.finditer(lowered)]
+
+
+@cache
+def _possible_label(needle: str, may_be_option: bool) -> re.Pattern[str]:
+    spaced = " " if may_be_option else " is | provided"
+    return re.compile(rf"""{needle}(?=[\w.?-]{{0,48}}+(?:[ \t]{{0,16}}+[:=]|[\\"'\]>]|{spaced}))""")
 
 
 def after_labels(
@@ -48,45 +65,55 @@ def after_labels(
     for position in positions:
         if position < passed or not (rest := _REST_OF_LABEL.match(text, position)):
             continue
-        if rest["space"] == " " and text.find("--", max(0, position - 32), position) < 0:
+        behind = text[max(0, position - 64) : position]
+        if rest["space"] == " " and "--" not in behind:
             continue  # an ordinary word in prose
-        so_far = _NAME_SO_FAR.search(text, max(0, position - 48), position)
-        start = so_far.start() if so_far else position
-        name, before = text[start : rest.end("name")], text[max(0, start - 3) : start]
-        label = label_of(name)
-        if before.endswith(("?", "&")) and (label is Label.SUSPECT or name == "code"):
-            label = Label.SUSPECT if name == "code" else Label.SECRET
-        if rest["space"] and not name.startswith("--"):
-            label = (
-                Label.SUSPECT if label is Label.SECRET and "is" in rest["space"] else Label.PLAIN
-            )
-        if label not in (Label.SECRET, Label.SUSPECT):
-            continue
-        if (rest["tag"] and not before.endswith("<")) or (rest["pair"] and "(" not in before):
-            continue
-        if not (hit := _value(text, rest, name)):
-            continue
-        value = text[hit.start : min(hit.end, hit.start + 256)]
-        if looks_generated(value) if label is Label.SUSPECT else value.lower() not in _NO_SECRET:
-            yield hit
+        split = len(behind) - _NAME_SO_FAR.match(behind[::-1]).end()  # type: ignore[union-attr]
+        before, name = behind[:split], behind[split:] + rest["name"]
+        label = _label_in_place(label_of(name), name, before, rest)
+        if label is Label.SUSPECT:
+            value = _SUSPECT_VALUE.match(text, rest.end())
+            label = Label.SECRET if value and looks_generated(value[1]) else label
+        if label is Label.SECRET and (hit := _value(text, rest, name, before)):
             passed = hit.end
-        elif hit.end - hit.start > 256:  # too long to read again for each name inside it
-            passed = hit.end if label is Label.SECRET else passed
+            if hit.end > hit.start and text[hit.start : hit.end].lower() not in _NO_SECRET:
+                yield hit
 
 
-def _value(text: str, label: re.Match[str], name: str) -> Hit | None:
+def _label_in_place(label: Label, name: str, before: str, rest: re.Match[str]) -> Label:
+    if rest["tag"]:
+        return label if before.endswith("<") else Label.PLAIN
+    if rest["pair"]:
+        return label if "(" in before[-3:] else Label.PLAIN
+    if rest["space"] == " is ":
+        return Label.SUSPECT if label is Label.SECRET else Label.PLAIN
+    if rest["space"]:
+        return label if name.startswith("--") else Label.PLAIN
+    if before.endswith(("?", "&")):  # in a query string, `key` and `sig` mean credentials
+        return (
+            Label.SUSPECT if name == "code" else Label.SECRET if label is Label.SUSPECT else label
+        )
+    return label
+
+
+def _value(text: str, label: re.Match[str], name: str, before: str) -> Hit | None:
     start = label.end()
     if quoted := _OPENING_QUOTE.match(text, start):
         return Hit(quoted.end(), _closing_quote(text, quoted.end(), quoted[1]))
+    if label["space"] and text.startswith(("-", "<", "["), start):  # usage text, or the next option
+        return None
     # In JSON, a masked number or object becomes a string so that the text still parses.
     replacement = f"{label['quote']}{MASK}{label['quote']}" if label["quote"] else MASK
     if text.startswith(("{", "[", "("), start):
-        return Hit(start, _closing_bracket(text, start), replacement)
+        end = _closing_bracket(text, start)
+        more = None if label["quote"] else _BARE_VALUE.match(text, end)
+        return Hit(start, more.end() if more else end, replacement)
+    starts_line = before.rstrip(" \t").endswith("\n") and label[0].endswith(" ")  # YAML, INI
     if label["tag"]:
         pattern = _ELEMENT_TEXT
     elif label["quote"]:
         pattern = _JSON_SCALAR
-    elif name.lower().endswith(_WHOLE_LINE_NAMES) and "=" not in (label["assigns"] or ""):
+    elif starts_line or name.lower().endswith(_WHOLE_LINE_NAMES):
         pattern = _REST_OF_LINE
     else:
         pattern = _BARE_VALUE
@@ -113,7 +140,7 @@ def _closing_bracket(text: str, start: int) -> int:
 
 
 def _not_a_word(value: str) -> bool:
-    word = value.rstrip(".")
+    word = value.rstrip(".:")
     return len(word) > 20 or not (word.replace("-", "").isalpha() and word[1:].islower())
 
 
@@ -132,10 +159,8 @@ class Rule(NamedTuple):
 
 
 RULES = (
-    Rule("bearer", re.compile(r"(?i:bearer)(?: ++|%20|\+)([\w.~+/=%|:-]{3,}+)"), _not_a_word),
-    Rule(
-        "basic", re.compile(r"(?i:basic)(?: ++|%20)([A-Za-z0-9+/]{6,}+=*+)"), _is_basic_credential
-    ),
+    Rule("bearer", re.compile(r"(?i:bearer)[ +]++([\w.~+/=%|:-]{3,}+)"), _not_a_word),
+    Rule("basic", re.compile(r"(?i:basic) ++([A-Za-z0-9+/]{6,}+=*+)"), _is_basic_credential),
     # A password may hold "@" and, though the RFC forbids it, "/", "?" or "#".
     Rule(
         "@",
@@ -145,9 +170,6 @@ RULES = (
         ),
     ),
     Rule("@", re.compile(r"://([A-Za-z0-9_-]{20,}+)(?::[\w-]{0,16}+)?@")),
-    Rule(
-        "%40", re.compile(r"%3[Aa]%2[Ff]%2[Ff][\w.-]{0,128}+%3[Aa]((?:[\w.~-]|%(?!40|2[Ff]))++)%40")
-    ),
     Rule("curl ", re.compile(r""" (?:-u|--user)[ =]["']?[^\s:]{0,128}+:([^\s"']++)""")),
     Rule(
         "private key",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from urllib.parse import unquote_plus
 
 from runspan.redaction import keys, labelled, tokens
 from runspan.redaction.keys import Label
@@ -12,6 +13,8 @@ from runspan.redaction.labelled import Hit
 _LOOKAHEAD = 128
 _LOOKAHEAD_FOR_EXTRA_PATTERNS = 4096
 _SHORTEST_SECRET_TEXT = 6
+_URL_COMPONENT = re.compile(r"[\w%+.~*/-]{12,}+(?:@\Z)?")
+_MAX_REMEMBERED = 16_384
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -24,7 +27,8 @@ class Redactor:
         self._extra_keys = extra_keys
         self._extra_names = [re.compile(re.escape(key), re.IGNORECASE) for key in extra_keys]
         self._extra_patterns = extra_patterns
-        self.has_extras = bool(extra_keys or extra_patterns)
+        # An agent sends its whole history again on every call. Hashes keep none of the text.
+        self._found_clean: set[int] = set()
         self.lookahead = _LOOKAHEAD_FOR_EXTRA_PATTERNS if extra_patterns else _LOOKAHEAD
 
     def label_of(self, name: str) -> Label:
@@ -57,7 +61,12 @@ class Redactor:
         if limit is not None and len(text) > limit + self.lookahead:
             # The "@" completes a URL whose password runs past the window.
             window = text[: limit + self.lookahead] + "@"
-        hits = self._find(window, unlabelled)
+        hits = []
+        if (fingerprint := hash(window) + unlabelled) not in self._found_clean:
+            if not (hits := self._find(window, unlabelled)):
+                if len(self._found_clean) >= _MAX_REMEMBERED:
+                    self._found_clean.clear()
+                self._found_clean.add(fingerprint)
         for secret in known:
             hits += [Hit(at, at + len(secret)) for at in _positions(window, secret[:_LOOKAHEAD])]
         if not hits:
@@ -74,7 +83,7 @@ class Redactor:
         masked = "".join(pieces) + text[passed:kept]
         return cut(masked, limit, already_cut=max(0, len(text) - max(passed, kept)))
 
-    def _find(self, text: str, unlabelled: bool) -> list[Hit]:
+    def _find(self, text: str, unlabelled: bool, decodings: int = 2) -> list[Hit]:
         hits: list[Hit] = []
         for pattern in self._extra_patterns:
             hits += [Hit(*match.span()) for match in pattern.finditer(text) if match[0]]
@@ -90,13 +99,18 @@ class Redactor:
         if "sk-" in plain:
             hits += tokens.sk_keys(plain)
         for needle in keys.NEEDLES:
-            if needle in lowered:
-                hits += labelled.after_labels(text, _positions(lowered, needle), self.label_of)
+            if needle in lowered and (starts := labelled.label_positions(lowered, needle)):
+                hits += labelled.after_labels(text, starts, self.label_of)
         for needle, pattern, accepts in labelled.RULES:
             if needle in lowered:
                 for match in pattern.finditer(text):
                     if accepts(match[match.lastindex or 0]):
                         hits.append(Hit(*match.span(match.lastindex or 0)))
+        if decodings and "%" in plain:
+            for word in _URL_COMPONENT.finditer(plain):
+                if "%" in word[0] and (decoded := unquote_plus(word[0])) != word[0]:
+                    if self._find(decoded, False, decodings - 1):
+                        hits.append(Hit(*word.span()))
         return hits
 
 

@@ -9,7 +9,7 @@ from runspan.redaction.labelled import Hit
 
 # Distinctive enough to count even when glued to other text.
 _UNMISTAKABLE = (
-    r"eyJ[\w-]{8,}+(?:\.[\w-]*+){1,4}+",  # JWT and JWE
+    r"eyJ[\w-]{8,160}+(?:\.[\w-]*+){1,4}+",  # JWT and JWE
     r"eyJ(?:hbGci|0eXAi|raWQi)[\w-]*+",  # a JWT whose first dot lies past the scanned window
     r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{12,}+",  # AWS
     r"(?:ABSK|bedrock-api-key-)[A-Za-z0-9+/=]{20,}+",
@@ -54,7 +54,8 @@ _SHORTEST_KEY = "x" * 16
 _CANDIDATE = re.compile(r"[A-Za-z0-9_+/-]{32,}+={0,2}+")
 _OBJECT_ID = re.compile(
     r"(?:chatcmpl|cmpl|call|toolu|tooluse|srvtoolu|msg|resp|req|rs|fc|run|thread|asst|file|batch"
-    r"|gen|trace|span|cs|pi|sha\d+)[_-]|AAAA[BCE]"  # the last starts an SSH public key
+    r"|gen|trace|span|cs|pi|sha\d+)[_-]"
+    r"|AAAA[BCE]|_Z[A-Z]"  # SSH public keys and C++ symbols
 )
 _ID_INSIDE = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=[/_-])[0-9a-f]{16,}+(?![a-z])", re.IGNORECASE
@@ -119,4 +120,6 @@ def _is_random(token: str) -> bool:
     )
     letters = [letter for letter in characters.lower() if letter.isalpha()]
     vowels = sum(letter in "aeiou" for letter in letters) / max(len(letters), 1)
+    if len(segments) == 1 and (characters.islower() or characters.isupper()):
+        return changes >= 0.1 or vowels < 0.3
     return changes >= 0.3 or (vowels < 0.27 and (changes >= 0.15 or len(segments) == 1))
