@@ -27,3 +27,9 @@ def spans_of(trace: dict[str, Any]) -> list[JaegerSpan]:
         )
         for span in trace["spans"]
     )
+
+
+def ancestors(span: JaegerSpan, spans: list[JaegerSpan]) -> list[str | None]:
+    """The names of the spans above this one, nearest first, and last the id that none has."""
+    parent = next((each for each in spans if each.id == span.parent_id), None)
+    return [parent.name, *ancestors(parent, spans)] if parent else [span.parent_id]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e import servers
+from tests.e2e.jaeger_spans import ancestors
 from tests.support import secrets
 from tests.support.loopback import LoopbackServer, respond
 from tests.support.web_apps import CALLER_ID, post, serving, uvicorn
@@ -66,7 +67,7 @@ def test_a_run_arrives_under_its_request_and_no_secret_leaves(llama, jaeger, own
         answers = {
             broken: post(
                 f"{url}/ask?broken={broken}",
-                traceparent=f"00-{trace_id}-{CALLER_ID}-01",
+                trace_id=trace_id,
                 cookie=f"session={SECRETS['cookie']}",
             )
             for broken, trace_id in trace_ids.items()
@@ -83,12 +84,7 @@ def test_a_run_arrives_under_its_request_and_no_secret_leaves(llama, jaeger, own
         ]
         assert {span.parent_id for span in (first, tool, second)} == {run.id}
         assert {span.tags["run_id"] for span in (run, first, tool, second)} == {answer["run_id"]}
-        by_id, above, ancestors = {span.id: span for span in spans}, run.parent_id, []
-        while above in by_id:
-            ancestors.append(by_id[above].name)
-            above = by_id[above].parent_id
-        assert above == CALLER_ID
-        assert ancestors[-1:] == (["POST /ask"] if own_tracing == "yes" else [])
+        assert ancestors(run, spans)[-2:] == ["POST /ask"] * (own_tracing == "yes") + [CALLER_ID]
 
         assert answer["tokens"] == [
             call.tags["gen_ai.usage.input_tokens"] + call.tags["gen_ai.usage.output_tokens"]

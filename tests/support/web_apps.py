@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-TRACE_ID, CALLER_ID = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
-TRACEPARENT = f"00-{TRACE_ID}-{CALLER_ID}-01"
+CALLER_ID = "00f067aa0ba902b7"
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -52,8 +51,9 @@ def uvicorn(path):
     return "-m", "uvicorn", f"{path.stem}:app", "--app-dir", path.parent, "--port", "{port}"
 
 
-def post(url, body=None, **headers):
-    headers = {"traceparent": TRACEPARENT, "content-type": "application/json"} | headers
+def post(url, body=None, *, trace_id, **headers):
+    """Send JSON as the span CALLER_ID of a trace would, and return the answer's text."""
+    headers |= {"content-type": "application/json", "traceparent": f"00-{trace_id}-{CALLER_ID}-01"}
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
     with _DIRECT.open(request, timeout=120) as response:
         return response.read().decode()

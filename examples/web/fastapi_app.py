@@ -1,0 +1,49 @@
+"""A run for each FastAPI request, with a streamed answer too.
+
+OTEL_SERVICE_NAME=support uvicorn fastapi_app:app --port 8000
+
+TRACE_REQUESTS=1 turns on FastAPI's own tracing, and each run then sits under its request's span.
+"""
+
+import os
+from typing import Annotated
+
+import assistant
+from fastapi import Body, FastAPI, Request
+from fastapi.responses import StreamingResponse
+from log_ids import log_with_ids
+from openai import AsyncOpenAI
+
+import runspan
+
+Question = Annotated[str, Body(embed=True)]
+
+runspan.init()
+log_with_ids()
+# FastAPI's log records would carry exception text that runspan does not mask.
+app = FastAPI(telemetry={"auto_configure": bool(os.environ.get("TRACE_REQUESTS")), "logs": False})
+client = AsyncOpenAI()
+
+
+@app.post("/ask")
+def ask(question: Question, request: Request):
+    with runspan.run("support", query=question, trace_carrier=request.headers) as run:
+        return {"answer": assistant.answer(question), "run_id": run.run_id}
+
+
+@app.post("/stream")
+async def stream(question: Question, request: Request):
+    # As a generator's decorator, the run lasts until the last word is sent or the client leaves.
+    @runspan.run("support", query=question, trace_carrier=request.headers)
+    async def words():
+        async with await client.chat.completions.create(
+            model=assistant.MODEL,
+            messages=[{"role": "user", "content": question}],
+            stream=True,
+            stream_options={"include_usage": True},  # without it, OpenAI reports no tokens
+        ) as chunks:
+            async for chunk in chunks:
+                if chunk.choices and chunk.choices[0].delta.content:
+                    yield chunk.choices[0].delta.content
+
+    return StreamingResponse(words(), media_type="text/plain")
