@@ -4,17 +4,24 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # importing typing would double the time that this import takes
 if TYPE_CHECKING:
+    from runspan.agent.agent import Agent, RunResult
+    from runspan.agent.approvals import ApprovalDecision, ApprovalRequest
+    from runspan.agent.client import LLMClient
+    from runspan.agent.governed import governed_chat
+    from runspan.agent.reply import LLMResponse
     from runspan.bootstrap import init, instrument, uninstrument
+    from runspan.events.lifecycle_summary import TraceSummary
     from runspan.exporters.base import TraceExporter
     from runspan.exporters.jsonl import JsonlExporter
     from runspan.exporters.memory import MemoryExporter
     from runspan.exporters.otel import OTelExporter
     from runspan.exporters.sqlite import SqliteExporter
     from runspan.exporters.store import SpanStore
+    from runspan.exporters.trace_jsonl import JsonlTraceExporter
     from runspan.recording.context import suppress
     from runspan.recording.free_steps import step
-    from runspan.recording.hooks import Hook
-    from runspan.recording.limits import RunCancelled, RunLimitExceeded, RunLimits
+    from runspan.recording.hooks import Hook, HookBlocked, HookDecision
+    from runspan.recording.limits import RunCancelled, RunLimitExceeded, RunLimits, RunStopped
     from runspan.recording.runs import (
         Run,
         current_run_id,
@@ -29,8 +36,16 @@ if TYPE_CHECKING:
     from runspan.usage.tokens import Usage
 
 _HOMES = {
+    "Agent": "agent.agent",
+    "ApprovalDecision": "agent.approvals",
+    "ApprovalRequest": "agent.approvals",
     "Hook": "recording.hooks",
+    "HookBlocked": "recording.hooks",
+    "HookDecision": "recording.hooks",
     "JsonlExporter": "exporters.jsonl",
+    "JsonlTraceExporter": "exporters.trace_jsonl",
+    "LLMClient": "agent.client",
+    "LLMResponse": "agent.reply",
     "MemoryExporter": "exporters.memory",
     "OTelExporter": "exporters.otel",
     "RedactingSpanProcessor": "redaction.processor",
@@ -38,15 +53,19 @@ _HOMES = {
     "RunCancelled": "recording.limits",
     "RunLimitExceeded": "recording.limits",
     "RunLimits": "recording.limits",
+    "RunResult": "agent.agent",
+    "RunStopped": "recording.limits",
     "SpanStore": "exporters.store",
     "SqliteExporter": "exporters.sqlite",
     "TraceExporter": "exporters.base",
+    "TraceSummary": "events.lifecycle_summary",
     "Tracer": "recording.tracer",
     "Usage": "usage.tokens",
     "current_run_id": "recording.runs",
     "current_scope": "recording.runs",
     "current_step": "recording.runs",
     "current_trace_carrier": "recording.runs",
+    "governed_chat": "agent.governed",
     "init": "bootstrap",
     "instrument": "bootstrap",
     "run": "recording.runs",
@@ -57,8 +76,16 @@ _HOMES = {
 }
 
 __all__ = [
+    "Agent",
+    "ApprovalDecision",
+    "ApprovalRequest",
     "Hook",
+    "HookBlocked",
+    "HookDecision",
     "JsonlExporter",
+    "JsonlTraceExporter",
+    "LLMClient",
+    "LLMResponse",
     "MemoryExporter",
     "OTelExporter",
     "RedactingSpanProcessor",
@@ -66,15 +93,19 @@ __all__ = [
     "RunCancelled",
     "RunLimitExceeded",
     "RunLimits",
+    "RunResult",
+    "RunStopped",
     "SpanStore",
     "SqliteExporter",
     "TraceExporter",
+    "TraceSummary",
     "Tracer",
     "Usage",
     "current_run_id",
     "current_scope",
     "current_step",
     "current_trace_carrier",
+    "governed_chat",
     "init",
     "instrument",
     "run",

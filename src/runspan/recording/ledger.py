@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from runspan import conventions as names
 from runspan import process
-from runspan.recording.limits import RunCancelled, RunLimitExceeded, RunLimits
+from runspan.recording.limits import RunCancelled, RunLimitExceeded, RunLimits, RunStopped
 from runspan.spans import Attributes
+from runspan.usage.prices import Price
 from runspan.usage.tokens import Usage
 
 # One lock for all runs: a call is counted against a whole chain of them at once.
 _lock = threading.RLock()
+_refusal_order = itertools.count(1)
+
+ASSUMED_TOKENS = 1000
+"""Each way, for a call that reports no count and shows no text to estimate one from."""
 
 
 class Charge(NamedTuple):
@@ -25,7 +31,17 @@ class Charge(NamedTuple):
     cost_usd: float | None
     estimated_tokens: int = 0
     """Counted toward caps in place of what is unknown. Totals never include an estimate."""
-    estimated_cost_usd: float = 0.0
+    estimated_cost_usd: float | None = None
+    """With no cost and no estimate either, a cost cap can no longer be kept, and stops the run."""
+
+    @classmethod
+    def unseen(cls, usage: Usage, cost_usd: float | None, price: Price | None) -> Charge:
+        """For a call whose text runspan never saw."""
+        guess = Usage(
+            ASSUMED_TOKENS if usage.input_tokens is None else usage.input_tokens,
+            ASSUMED_TOKENS if usage.output_tokens is None else usage.output_tokens,
+        )
+        return cls(usage, cost_usd, guess.total_tokens or 0, price.cost(guess) if price else None)
 
 
 class Ledger:
@@ -38,6 +54,8 @@ class Ledger:
         self._cost: float | None = None
         self._cost_partial = False
         self._capped_tokens, self._capped_cost = 0, 0.0
+        self._cost_unknowable = False
+        self._refusal: tuple[int, RunStopped | None] = (0, None)
         self.limited: bool = limits is not None or (parent is not None and parent.limited)
         self.caps_spending: bool = (parent is not None and parent.caps_spending) or (
             limits is not None and (limits.max_tokens, limits.max_cost_usd) != (None, None)
@@ -64,11 +82,13 @@ class Ledger:
         chain = self._check_clock(enforce)
         for ledger, limits in chain:
             if limits.max_cost_usd is not None and not is_priced():
-                raise ledger._unpriced(model, limits.max_cost_usd)
+                ledger._refuse_unpriced(model, limits.max_cost_usd)
         with _lock:
             for ledger, limits in chain:
                 ledger._check("max_llm_calls", limits.max_llm_calls, ledger.llm_calls)
                 ledger._check_spending(limits, reached=True)
+                if limits.max_cost_usd is not None and ledger._cost_unknowable:
+                    ledger._refuse_blind(limits.max_cost_usd)
             for ledger in (self, *self._above):
                 ledger.llm_calls += 1
                 ledger._in_flight += 1
@@ -81,6 +101,15 @@ class Ledger:
                 if charge is not None:
                     ledger._add(charge)
 
+    @property
+    def last_refusal(self) -> RunStopped | None:
+        """The latest error that a limit of this run, or of one above it, raised for anyone."""
+        return max((each._refusal for each in (self, *self._above)), key=lambda pair: pair[0])[1]
+
+    def enforce_clock(self) -> None:
+        """Raise if a run is cancelled or past its deadline."""
+        self._check_clock(True)
+
     def enforce_spending(self) -> None:
         """Raise if the calls so far have gone past a token or cost cap."""
         for ledger in (self, *self._above):
@@ -89,10 +118,13 @@ class Ledger:
 
     def _add(self, charge: Charge) -> None:
         self._usage += charge.usage
+        if charge.usage.partial and not charge.estimated_tokens:
+            charge = Charge.unseen(charge.usage, charge.cost_usd, None)
         self._capped_tokens += max(charge.usage.total_tokens or 0, charge.estimated_tokens)
         if charge.cost_usd is None:
             self._cost_partial = True
-            self._capped_cost += charge.estimated_cost_usd
+            self._capped_cost += charge.estimated_cost_usd or 0
+            self._cost_unknowable |= charge.estimated_cost_usd is None
         else:
             self._cost = round((self._cost or 0) + charge.cost_usd, 12)
             self._capped_cost += charge.cost_usd
@@ -106,9 +138,9 @@ class Ledger:
             try:
                 cancelled = limits.is_cancelled()
             except Exception as error:
-                raise RunCancelled(f"run {ledger._run_name!r} stopped: cancel raised") from error
+                ledger._refuse(RunCancelled(f"run {ledger._run_name!r}: cancel raised"), error)
             if cancelled:
-                raise RunCancelled(f"run {ledger._run_name!r} was cancelled")
+                ledger._refuse(RunCancelled(f"run {ledger._run_name!r} was cancelled"))
             elapsed = time.monotonic() - ledger._started
             ledger._check("deadline_seconds", limits.deadline_seconds, elapsed)
         return chain
@@ -121,16 +153,32 @@ class Ledger:
         if allowed is not None and (used >= allowed if reached else used > allowed):
             shown = used if isinstance(used, int) else f"{used:.6f}".rstrip("0").rstrip(".")
             message = f"run {self._run_name!r} hit its limit {limit}={allowed}: {shown} used"
-            raise RunLimitExceeded(message, limit, allowed, used)
+            self._refuse(RunLimitExceeded(message, limit, allowed, used))
 
-    def _unpriced(self, model: str | None, allowed: float) -> RunLimitExceeded:
+    def _refuse_unpriced(self, model: str | None, allowed: float) -> NoReturn:
         rates = "{'input_per_million': ..., 'output_per_million': ...}"
-        return RunLimitExceeded(
-            f"run {self._run_name!r} has max_cost_usd={allowed}, but model {model!r} has no known "
-            f"price. Give one: runspan.init(prices={{{model!r}: {rates}}})",
-            "max_cost_usd",
+        problem = (
+            f"model {model!r} has no known price. "
+            f"Give one: runspan.init(prices={{{model!r}: {rates}}})"
+        )
+        if model is None:
+            problem = "the call names no model to price. Pass model=, or give the client a `model`"
+        self._refuse_cost(problem, allowed)
+
+    def _refuse_blind(self, allowed: float) -> NoReturn:
+        self._refuse_cost(
+            "the cost of an earlier call is unknown. Record each llm_call with its cost_usd, "
+            "or with a model that has a price: runspan.init(prices=...)",
             allowed,
         )
+
+    def _refuse_cost(self, problem: str, allowed: float) -> NoReturn:
+        message = f"run {self._run_name!r} has max_cost_usd={allowed}, but {problem}"
+        self._refuse(RunLimitExceeded(message, "max_cost_usd", allowed))
+
+    def _refuse(self, refusal: RunStopped, cause: Exception | None = None) -> NoReturn:
+        self._refusal = next(_refusal_order), refusal
+        raise refusal from cause
 
     @property
     def usage(self) -> Usage:

@@ -1,5 +1,6 @@
 """What a run may spend, and the errors that stop it."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -51,9 +52,17 @@ class RunLimits:
             _check(name, getattr(self, name), (int, float), "a number")
         if not (self.cancel is None or callable(self.cancel) or hasattr(self.cancel, "is_set")):
             raise TypeError(f"cancel must be an Event or a function, not {self.cancel!r}")
+        if inspect.iscoroutinefunction(self.cancel):
+            raise TypeError("cancel cannot be async: pass an asyncio.Event or a plain function")
 
     def is_cancelled(self) -> bool:
         return self.cancel is not None and bool(getattr(self.cancel, "is_set", self.cancel)())  # type: ignore[operator]
+
+
+def checked_limits(limits: object) -> RunLimits | None:
+    if limits is not None and not isinstance(limits, RunLimits):
+        raise TypeError(f"limits must be a RunLimits, not {type(limits).__name__}")
+    return limits
 
 
 def _check(name: str, value: float | None, types: tuple[type, ...], description: str) -> None:

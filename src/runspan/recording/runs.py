@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -13,15 +15,19 @@ from opentelemetry import trace
 from runspan import conventions as names
 from runspan import process
 from runspan.events.flat import Event, event_type, to_event
+from runspan.events.lifecycle import LifecycleEvent, lifecycle_events
+from runspan.events.lifecycle_summary import TraceSummary, send_trace, summarize_trace
 from runspan.exporters.routes import new_trace_id
 from runspan.guard import contain
+from runspan.recording import context
 from runspan.recording.carriers import headers_for, trace_headers
 from runspan.recording.context import Block, Frame, current_frame
 from runspan.recording.current_span import as_attribute
+from runspan.recording.feedback import record_feedback
 from runspan.recording.free_steps import record_event
-from runspan.recording.hooks import Hook
+from runspan.recording.hooks import Hook, checked_hooks
 from runspan.recording.ledger import Ledger
-from runspan.recording.limits import RunLimits
+from runspan.recording.limits import RunLimits, checked_limits
 from runspan.recording.step import is_interruption
 from runspan.recording.wrapping import Call, Function, traced
 from runspan.spans import Attributes, Span
@@ -57,7 +63,7 @@ class RunBlock(Block):
         self._runs: list[Run] = []
 
     def __enter__(self) -> Run:  # type: ignore[override]
-        run = Run(self.options, current_frame())
+        run = self._begin()
         self._runs.append(run)
         run.enter()
         return run
@@ -75,11 +81,19 @@ class RunBlock(Block):
         run.end(error)
 
     def __call__(self, function: Function) -> Function:
-        return traced(function, lambda *_: Run(self.options, current_frame()), even_when_idle=True)
+        return traced(function, self._begin, even_when_idle=True)
+
+    def _begin(self, *_: object) -> Run:
+        patch_clients_for(self.options.limits)
+        return Run(self.options, current_frame())
 
 
 class Run(Call):
-    """Totals include nested runs. `events` and `spans` hold this run's own steps."""
+    """Totals include nested runs. `events` and the lifecycle trace hold this run's own steps.
+
+    The public names are `run_id`, `otel_trace_id`, `usage`, `cost_usd`, `cost_partial`, `events`,
+    `record`, `set_reply`, `feedback`, `export_trace`, `summarize_trace` and `export_trace_to`.
+    """
 
     def __init__(self, options: RunOptions, outer: Frame | None) -> None:
         enclosing = outer.run if outer is not None else None
@@ -185,6 +199,48 @@ class Run(Call):
         inside = frame is not None and frame.run is self
         record_event({**data, "type": type}, frame if inside else self, self.tracer)
 
+    def feedback(
+        self,
+        rating: float | None = None,
+        label: str | None = None,
+        comment: str | None = None,
+        *,
+        reviewer_id: str | None = None,
+        metadata: Mapping[str, object] | None = None,
+    ) -> None:
+        """Record a person's verdict under this run, during it or at any time after."""
+        verdict = {"rating": rating, "label": label, "comment": comment}
+        record_feedback(self, verdict | {"reviewer_id": reviewer_id, "metadata": metadata or {}})
+
+    def export_trace(self) -> list[LifecycleEvent]:
+        """The lifecycle events so far; none if the run has no tracer."""
+        if not self.records or self.context is None:
+            return []
+        steps, span = self.spans, self.span
+        return lifecycle_events(span or self.snapshot(time.time_ns()), steps, ended=bool(span))
+
+    def summarize_trace(self, pricing: Mapping[str, float] | None = None) -> TraceSummary:
+        """`pricing` has `input_per_million` and `output_per_million`, to use for every call."""
+        return self._summarize(self.export_trace(), pricing)
+
+    def export_trace_to(
+        self,
+        exporter: Any,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        pricing: Mapping[str, float] | None = None,
+    ) -> Any:
+        """Call `exporter`, or its `export`, with `(events, summary, metadata)`, all redacted."""
+        events = self.export_trace()
+        cleaned = self.cleaner.value(metadata, known=self.known_secrets)
+        return send_trace(exporter, events, self._summarize(events, pricing), cleaned)
+
+    def _summarize(
+        self, events: list[LifecycleEvent], pricing: Mapping[str, float] | None
+    ) -> TraceSummary:
+        partial = self.dropped_spans > 0 or (pricing is None and self.cost_partial)
+        return summarize_trace(events, self.usage, self.cost_usd, pricing=pricing, partial=partial)
+
     def set_reply(self, reply: object) -> None:
         """Keep the run's final answer on its span, redacted and cut like its query."""
         if self.records and not self.ended and reply is not None:
@@ -243,14 +299,21 @@ def run(
         raise TypeError(
             f'run() takes a name first, as in @run("support"), not {type(name).__name__}'
         )
-    if limits is not None and not isinstance(limits, RunLimits):
-        raise TypeError(f"limits must be a RunLimits, not {type(limits).__name__}")
+    limits, hooks = checked_limits(limits), checked_hooks(hooks)
     return RunBlock(
         RunOptions(
-            *(name, None, query, trace_carrier, limits, tuple(hooks), scope, user_id),
+            *(name, None, query, trace_carrier, limits, hooks, scope, user_id),
             *(conversation_id, parent_trace_id, run_group_id, metadata),
         )
     )
+
+
+def patch_clients_for(limits: RunLimits | None) -> None:
+    """Limits would stop nothing if no client were patched. `init()` makes its own choice."""
+    if limits is not None and context.default_tracer is None:
+        # By name, since instrumentation builds on this module.
+        if not import_module("runspan.instrumentation.patching").is_installed():
+            import_module("runspan.bootstrap").instrument()
 
 
 def current_run() -> Run | None:

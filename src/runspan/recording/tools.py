@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
 import orjson
@@ -39,7 +40,7 @@ class ToolCall(Call):
         tracer: Tracer | None = None,
     ) -> None:
         super().__init__(outer, tracer)
-        self.awaits_function = layered
+        self.awaited_function = tool_name if layered else None
         if self.run is not None:
             self.run.ledger.admit_tool_call()
         self.track()
@@ -92,28 +93,47 @@ class ToolCall(Call):
 
 
 @overload
-def tool(function: Function, /) -> Function: ...
+def tool(
+    function: Function,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    requires_confirmation: bool = False,
+) -> Function: ...
 @overload
-def tool(*, name: str | None = None) -> Callable[[Function], Function]: ...
-def tool(function: Any = None, /, *, name: str | None = None) -> Any:
-    """Record each call of a function as a tool call. It stays callable exactly as before."""
+def tool(
+    *, name: str | None = None, description: str | None = None, requires_confirmation: bool = False
+) -> Callable[[Function], Function]: ...
+def tool(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    requires_confirmation: bool = False,
+) -> Any:
+    """Record each call of a function as a tool call. It stays callable exactly as before.
+
+    `description` and `requires_confirmation` are for an `Agent` that is given the tool.
+    """
+    decorate = partial(
+        tool, name=name, description=description, requires_confirmation=requires_confirmation
+    )
     if function is None:
-        return lambda function: tool(function, name=name)  # type: ignore[call-overload]
+        return decorate
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(tool(function.__func__, name=name))  # type: ignore[call-overload]
+        return type(function)(decorate(function.__func__))
     if not callable(function):
         raise TypeError(f'@tool takes a function; to name a tool, write @tool(name="{function}")')
-    tool_name = name or getattr(
-        getattr(function, "func", function), "__name__", type(function).__name__
-    )
+    tool_name = name or name_of(function)
     positional, rest = _parameter_names(function)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall | None:
         frame = current_frame()
-        if isinstance(frame, ToolCall) and frame.awaits_function:
-            frame.awaits_function = False
-            if frame.attributes.get(names.TOOL_NAME, tool_name) == tool_name:
-                return None
+        if isinstance(frame, ToolCall) and frame.awaited_function == tool_name:
+            frame.awaited_function = None
+            return None
         arguments = dict(zip(positional, args, strict=False))
         arguments.pop("self", None)
         arguments.pop("cls", None)
@@ -122,8 +142,25 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
         return ToolCall(frame, tool_name, arguments | kwargs)
 
     wrapper = traced(function, begin)
-    wrapper.tool_name = tool_name
+    wrapper.tool_name, wrapper.tool_description = tool_name, description
+    wrapper.requires_confirmation = requires_confirmation
     return wrapper
+
+
+def layers_of(function: Any) -> list[Any]:
+    """A function and what it wraps, by decorators or `partial`, outermost first."""
+    inner = getattr(function, "func" if isinstance(function, partial) else "__wrapped__", None)
+    return [function] if inner is None else [function, *layers_of(inner)]
+
+
+def mark_of(function: Callable[..., Any], name: str) -> Any:
+    """The outermost value that is set for an attribute."""
+    return next(filter(None, (getattr(layer, name, None) for layer in layers_of(function))), None)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    name = mark_of(function, "tool_name") or mark_of(function, "__name__")
+    return name if isinstance(name, str) else type(function).__name__
 
 
 def _parameter_names(function: Callable[..., Any]) -> tuple[list[str], str]:

@@ -1,0 +1,165 @@
+"""A call to any client that has `chat`, under the current run's limits and recorded once."""
+
+import inspect
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+from runspan.agent.reply import LLMResponse, Message, as_messages, as_response
+from runspan.agent.waiting import SUSPENDING, Waiter
+from runspan.instrumentation.driver import guarded
+from runspan.instrumentation.providers.openai_chat import ChatCompletions
+from runspan.recording.content import BYTES_PER_TOKEN
+from runspan.recording.context import current_frame
+from runspan.recording.model_call import ModelCall, Server
+from runspan.recording.runs import current_run
+from runspan.recording.tracer import Tracer
+from runspan.recording.wrapping import traced
+from runspan.usage.tokens import as_dict, count
+
+# A client's name for its provider, where the GenAI conventions have another or none.
+_PROVIDERS = {
+    "gemini": "gcp.gemini",
+    "gemini_openai": "gcp.gemini",
+    "moonshot": "moonshot_ai",
+    "openai_compatible": None,
+    "test": None,
+}
+
+
+class _ClientExchange(ChatCompletions):
+    def read_reply(self, reply: object, *, text_was_read: bool = False) -> None:
+        response = as_response(reply)
+        message = {
+            "content": None if text_was_read else response.content,
+            "reasoning_content": response.reasoning_content,
+            "tool_calls": response.tool_calls,
+        }
+        usage = _openai_usage(as_dict(response.usage))
+        choice = {"message": message, "finish_reason": response.finish_reason}
+        self.read_response({"model": response.model, "usage": usage, "choices": [choice]})
+        # A bare total cannot be priced, but a cap must count no less than it.
+        stated = count(usage.get("total_tokens")) or 0
+        self.output_bytes = max(self.output_bytes, stated * BYTES_PER_TOKEN)
+
+
+def _openai_usage(usage: dict[str, Any]) -> dict[str, Any]:
+    """Anthropic names its cache parts differently, and leaves them out of `input_tokens`."""
+    read = count(usage.get("cache_read_input_tokens")) or 0
+    written = count(usage.get("cache_creation_input_tokens")) or 0
+    if not read and not written:
+        return usage
+    return {
+        "prompt_tokens": (count(usage.get("input_tokens")) or 0) + read + written,
+        **usage,
+        "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
+    }
+
+
+class _ClientCall(ModelCall):
+    exchange: _ClientExchange
+    _read_text = False
+
+    def yielded(self, item: object) -> None:
+        if isinstance(item, str):
+            self._read_text = True
+            self.exchange.add_text(item)
+        else:
+            guarded(self, self.exchange.read_reply, item, text_was_read=self._read_text)
+
+    def returned(self, result: object) -> None:
+        try:
+            if result is not None:
+                guarded(self, self.exchange.read_reply, result)
+        finally:
+            self.end()
+
+
+def _beginning(
+    llm: Any, messages: object, options: dict[str, Any], tracer: Tracer | None, origin: str
+) -> Callable[..., ModelCall]:
+    def begin(*_: object) -> ModelCall:
+        request = {"model": _text(llm, "model"), **options, "messages": as_messages(messages)}
+        provider, url = _text(llm, "provider"), urlsplit(_text(llm, "base_url") or "")
+        call = _ClientCall(
+            current_frame(),
+            _ClientExchange(request),
+            Server(_PROVIDERS.get(provider or "", provider), url.hostname),
+            layered=True,
+            fields={"origin": origin} if origin else None,
+            tracer=tracer,
+        )
+        call.api_key = _text(llm, "api_key") or _text(llm, "_api_key")
+        return call
+
+    return begin
+
+
+def _text(llm: object, name: str) -> str | None:
+    value = getattr(llm, name, None)
+    return value if isinstance(value, str) else None
+
+
+async def governed_chat(
+    llm: Any, messages: Any, *, tracer: Tracer | None = None, origin: str = "", **kwargs: Any
+) -> Any:
+    """`await llm.chat(messages, **kwargs)`, counted toward the current run and recorded once.
+
+    Raises before the call if a limit forbids it, and after it if it went past a token or cost cap.
+    Outside a run it only passes through.
+    """
+    check_tracer(tracer)
+    return await chat(SUSPENDING, llm, messages, kwargs, tracer, origin)
+
+
+def check_tracer(tracer: object) -> None:
+    if tracer is not None and not isinstance(tracer, Tracer):
+        kind = type(tracer)
+        raise TypeError(f"tracer must be a runspan.Tracer, not {kind.__module__}.{kind.__name__}")
+
+
+async def chat(
+    waiter: Waiter,
+    llm: Any,
+    messages: Any,
+    options: dict[str, Any],
+    tracer: Tracer | None = None,
+    origin: str = "",
+) -> Any:
+    async def ask() -> Any:
+        return await waiter.result(llm.chat(messages, **options))
+
+    if (run := current_run()) is None:
+        return await ask()
+    reply = await traced(ask, _beginning(llm, messages, options, tracer, origin))()
+    run.ledger.enforce_spending()
+    return reply
+
+
+def stream(
+    waiter: Waiter, llm: Any, messages: list[Message], options: dict[str, Any]
+) -> AsyncGenerator[str | LLMResponse, None]:
+    """Pieces of text from `llm.stream`, and then always the whole reply."""
+
+    async def ask() -> AsyncGenerator[str | LLMResponse, None]:
+        # agentmaker's clients end with a reply only if tools were offered, and else call on_stats.
+        endings: list[object] = []
+        takes_stats = "on_stats" in inspect.signature(llm.stream).parameters
+        source = llm.stream(
+            messages, **options, **({"on_stats": endings.append} if takes_stats else {})
+        )
+        pieces = []
+        try:
+            while (item := await waiter.result(anext(source, None))) is not None:
+                if isinstance(item, str):
+                    pieces.append(item)
+                    yield item
+                else:
+                    endings.append(item)
+        finally:
+            await waiter.close(source)
+        reply = as_response(endings[-1] if endings else "")
+        reply.content = reply.content or "".join(pieces)
+        yield reply
+
+    return traced(ask, _beginning(llm, messages, options | {"stream": True}, None, ""))()
