@@ -54,3 +54,19 @@ _instrument = instrument
 def uninstrument() -> None:
     """Undo `instrument()`. Runs, tools and steps are still recorded."""
     patching.uninstall()
+
+
+class Instrumentor:
+    """What `opentelemetry-instrument` loads, once it has set up the application's provider."""
+
+    def instrumentation_dependencies(self) -> tuple[str, ...]:
+        return ()
+
+    def instrument(self, *, tracer_provider: TracerProvider | None = None, **_: Any) -> None:
+        if context.default_tracer is None:
+            init(tracer_provider=tracer_provider)
+        else:
+            instrument()
+
+    def uninstrument(self, **_: Any) -> None:
+        uninstrument()

@@ -4,8 +4,10 @@ import functools
 import inspect
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
+from runspan.guard import contain
 from runspan.instrumentation.patching import Wrap, is_installed
 from runspan.recording import context
 from runspan.recording.context import Frame, current_frame
@@ -55,11 +57,60 @@ def observing(observe: Callable[..., Callable[[Any], object] | None]) -> Wrap:
             after(result := await original(*args, **kwargs))
             return result
 
-        return functools.wraps(original)(
-            coroutine if inspect.iscoroutinefunction(original) else plain
-        )
+        return like(original, plain, coroutine)
 
     return wrap
+
+
+def adapting(change: Callable[..., Any]) -> Wrap:
+    """Return `change(result, *args, **kwargs)` in place of the target's result."""
+
+    def changed(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if context.is_idle() or not is_installed():
+            return result
+        try:
+            return change(result, *args, **kwargs)
+        except Exception as error:
+            contain("following a stream", error)
+            return result
+
+    def wrap(original: Any) -> Any:
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            return changed(original(*args, **kwargs), args, kwargs)
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            return changed(await original(*args, **kwargs), args, kwargs)
+
+        return like(original, plain, coroutine)
+
+    return wrap
+
+
+def around(block: Callable[..., AbstractContextManager[Any]]) -> Wrap:
+    """Run the target in `with block(*args)`."""
+
+    def wrap(original: Any) -> Any:
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with block(*args):
+                return original(*args, **kwargs)
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            with block(*args):
+                return await original(*args, **kwargs)
+
+        return like(original, plain, coroutine)
+
+    return wrap
+
+
+def layers(*wraps: Wrap) -> Wrap:
+    """Several wraps on one target, outermost first."""
+    return lambda original: functools.reduce(lambda inner, wrap: wrap(inner), wraps[::-1], original)
+
+
+def like(original: Any, plain: Any, coroutine: Any) -> Any:
+    """Whichever wrapper is of the same kind as `original`."""
+    return functools.wraps(original)(coroutine if inspect.iscoroutinefunction(original) else plain)
 
 
 def guarded(call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

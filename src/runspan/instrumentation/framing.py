@@ -1,6 +1,8 @@
 """Turns the bytes of a reply into the JSON objects that an exchange reads."""
 
+import base64
 from collections.abc import Sequence
+from typing import Any
 
 import orjson
 
@@ -67,7 +69,7 @@ class JsonLines(Framing):
         return exchange.notable.search(data) is not None
 
     def _read_line(self, line: bytes) -> None:
-        if (chunk := _parse(line)) is not None:
+        if (chunk := parse_object(line)) is not None:
             self.exchange.read_chunk(chunk)
 
     def finish(self) -> None:
@@ -87,22 +89,53 @@ class ServerSentEvents(JsonLines):
         elif line.startswith(b"data:"):
             # An event's JSON may go on in further data lines.
             data = self._unfinished + line[5:]
-            chunk = _parse(data) if data.rstrip().endswith(b"}") else None
+            if data.endswith(b"[DONE]") and data.strip() == b"[DONE]":
+                self.exchange.finished = True
+                return
+            chunk = parse_object(data) if data.rstrip().endswith(b"}") else None
             self._unfinished = data if chunk is None and len(data) < 2**16 else b""
             if chunk is not None:
                 self.exchange.read_chunk(chunk)
 
 
+class AwsEventStream(Framing):
+    """Bedrock's binary frames. Every client that asks for them has botocore to decode them."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        from botocore.eventstream import EventStreamBuffer
+
+        super().__init__(exchange)
+        self._buffer = EventStreamBuffer()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer.add_data(data)
+        for message in self._buffer:
+            if (chunk := open_aws_message(self.exchange, message)) is not None:
+                self.exchange.read_chunk(chunk)
+
+
+def open_aws_message(exchange: Exchange, message: Any) -> dict[str, Any] | None:
+    """The chunk in one of Bedrock's frames, unless it holds an error."""
+    header, payload = message.headers.get, parse_object(message.payload) or {}
+    if header(":message-type") in ("exception", "error"):
+        kind = header(":exception-type") or header(":error-code")
+        exchange.fail({"code": kind, "message": payload.get("message") or header(":error-message")})
+        return None
+    if isinstance(encoded := payload.get("bytes"), str):  # the model's own format
+        return parse_object(base64.b64decode(encoded))
+    return {header(":event-type"): payload}
+
+
 def read_body(exchange: Exchange, body: bytes) -> None:
-    if (document := _parse(body)) is not None:
+    if (document := parse_object(body)) is not None:
         exchange.read_response(document)
 
 
-def _parse(data: bytes) -> dict[str, object] | None:
+def parse_object(data: bytes | str) -> dict[str, Any] | None:
     try:
         document = orjson.loads(data)
     except orjson.JSONDecodeError:
-        if not data.lstrip().startswith(b"{"):
+        if data.lstrip()[:1] not in (b"{", "{"):
             return None
         import json  # the SDKs' parser, which also takes NaN and lone surrogates
 

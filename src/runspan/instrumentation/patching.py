@@ -24,6 +24,8 @@ class Patch:
     wrap: Wrap
     optional: bool = False
     """Some supported versions lack the target, so its absence is no cause for a warning."""
+    rebind: bool = False
+    """For a function that users import by name: replace it in every module that has done so."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class _Applied:
     original: Any
     replacement: Any
     inherited: bool
+    rebound: bool
 
 
 _lock = threading.RLock()
@@ -77,6 +80,8 @@ def uninstall() -> None:
                     delattr(applied.owner, applied.name)
                 else:
                     setattr(applied.owner, applied.name, applied.original)
+                if applied.rebound:
+                    _rebind(applied.replacement, applied.original)
                 del _applied[key]
 
 
@@ -122,5 +127,16 @@ def _replace(integration: Integration, patch: Patch) -> None:
             replacement = type(original)(patch.wrap(original.__func__))
         else:
             replacement = patch.wrap(original)
-        _applied[key] = _Applied(owner, name, original, replacement, name not in vars(owner))
+        inherited = name not in vars(owner)
+        _applied[key] = _Applied(owner, name, original, replacement, inherited, patch.rebind)
         setattr(owner, name, replacement)
+        if patch.rebind:
+            _rebind(original, replacement)
+
+
+def _rebind(old: Any, new: Any) -> None:
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            names = object.__getattribute__(module, "__dict__")  # vars() would load a lazy module
+            if id(old) in map(id, list(names.values())):
+                names.update({name: new for name, value in list(names.items()) if value is old})

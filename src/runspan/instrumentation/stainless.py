@@ -4,12 +4,15 @@ Every form of call, from any client object, passes through `request` and `_proce
 """
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from runspan.instrumentation.driver import as_step, is_in_request, noting_retry_wait, observing
-from runspan.instrumentation.framing import Framing, ServerSentEvents
+from runspan.instrumentation.framing import AwsEventStream, ServerSentEvents
+from runspan.instrumentation.hosts import server_at
 from runspan.instrumentation.http_tap import watch_response
 from runspan.instrumentation.patching import Patch
+from runspan.instrumentation.stopping import PAST_LAYERS
 from runspan.recording.context import Frame
 from runspan.recording.exchange import Exchange
 from runspan.recording.model_call import ModelCall, Server
@@ -19,16 +22,22 @@ ExchangeFor = Callable[[str, Mapping[str, Any]], Exchange | None]
 """Takes a request's path and body. Returns None if it is no model call."""
 
 _RAW_RESPONSE_HEADER = "X-Stainless-Raw-Response"
-_DEFAULT_PORTS = {"https": 443, "http": 80}
+_under_a_layer = PAST_LAYERS.way_in(ModelCall)
 
 
 def stainless_patches(
     package: str,
     exchange_for: ExchangeFor,
-    provider_of: Callable[[Any, str], str],
-    stream_framing: Callable[[Any], type[Framing]] = lambda response: ServerSentEvents,
+    providers_by_class: Mapping[str, str],
 ) -> list[Patch]:
-    """`provider_of` takes the client and its host."""
+    """`providers_by_class` names the provider of each client class that has one of its own."""
+
+    @lru_cache(maxsize=128)
+    def server_of(client_class: type, url: Any) -> Server:
+        for base in client_class.__mro__:
+            if provider := providers_by_class.get(base.__name__.removeprefix("Async")):
+                return server_at(str(url))._replace(provider=provider)
+        return server_at(str(url), package)
 
     def begin(frame: Frame | None, client: Any, cast_to: Any, options: Any, **_: Any) -> Any:
         if options.method.lower() != "post" or is_in_request(frame):
@@ -38,11 +47,10 @@ def stainless_patches(
             body = {**body, **options.extra_json}
         if (exchange := exchange_for(options.url.partition("?")[0], body)) is None:
             return None
-        url = client.base_url
-        host = url.host
-        server = Server(provider_of(client, host), host, url.port or _DEFAULT_PORTS.get(url.scheme))
-        call = ModelCall(frame, exchange, server)
-        call.api_key = vars(client).get("api_key") or vars(client).get("_api_key")
+        start = _under_a_layer if isinstance(frame, ModelCall) else ModelCall
+        call = start(frame, exchange, server_of(client.__class__, client.base_url))
+        held = vars(client).get
+        call.api_key = held("api_key") or held("_api_key") or held("auth_token")
         return call
 
     def watch(call: ModelCall, _client: Any, *, response: Any, stream: bool, **named: Any) -> None:
@@ -53,7 +61,9 @@ def stainless_patches(
             return
         headers = named["options"].headers
         raw = isinstance(headers, Mapping) and _RAW_RESPONSE_HEADER in headers
-        watch_response(call, response, stream_framing(response), may_split=not raw)
+        from_aws = "amazon.eventstream" in response.headers.get("content-type", "")
+        framing = AwsEventStream if from_aws else ServerSentEvents
+        watch_response(call, response, framing, may_split=not raw)
 
     def note_status(call: ModelCall, _client: Any, response: Any) -> None:
         call.retry_status = response.status_code

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from runspan import conventions as names
 from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage
+from runspan.usage.tokens import Usage, as_dict, as_list
 
 Message = dict[str, Any]
 """`{"role": ..., "parts": [...]}`, as the GenAI conventions shape it, and not yet cleaned."""
@@ -16,6 +16,15 @@ Part = dict[str, Any]
 
 MAX_KEPT_REPLY = 2**17
 _MAX_REPLY_PARTS = 512
+_SPELLINGS = {
+    "stop": "stop end_turn stop_sequence eos eos_token complete finish finished stop_criteria_met",
+    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    "tool_calls": "tool_calls tool_call tool_use function_call",
+    "content_filter": "content_filter content_filtered guardrail_intervened refusal error_toxic "
+    "safety recitation blocklist prohibited_content spii model_armor "
+    "image_safety image_prohibited_content image_recitation",
+}
+_FINISH_REASONS = {word: reason for reason, words in _SPELLINGS.items() for word in words.split()}
 
 
 class Prompt(NamedTuple):
@@ -25,8 +34,37 @@ class Prompt(NamedTuple):
     """`{"type", "name", "description", "parameters"}` for each."""
 
 
+def function_tool(name: object, description: object, parameters: object) -> dict[str, Any]:
+    return {"type": "function", "name": name, "description": description, "parameters": parameters}
+
+
+def settings_in(values: Mapping[str, Any], attributes: Mapping[str, str]) -> dict[str, object]:
+    """Rename a request's settings. `attributes` is the allowlist, by the provider's own names."""
+    settings = {
+        attributes[key]: value
+        for key, value in values.items()
+        if key in attributes and value is not None
+    }
+    if settings.get(names.CHOICE_COUNT) == 1:
+        del settings[names.CHOICE_COUNT]
+    if isinstance(stop := settings.get(names.STOP_SEQUENCES), str):
+        settings[names.STOP_SEQUENCES] = [stop]
+    return settings
+
+
+def conditions_in(**values: object) -> Conditions:
+    return tuple([(name, value.lower()) for name, value in values.items() if type(value) is str])
+
+
 def text_part(text: object, kind: str = "text") -> Part:
     return {"type": kind, "content": text}
+
+
+def prompt_of_texts(texts: object, instructions: object = None) -> Prompt:
+    """For an API that takes one text or several, and no roles."""
+    parts = [text_part(text) for text in ([texts] if isinstance(texts, str) else as_list(texts))]
+    messages = [{"role": "user", "parts": parts}] if parts else []
+    return Prompt(messages, [text_part(instructions)] if instructions else None)
 
 
 def tool_call_part(call_id: object, name: object, arguments: object) -> Part:
@@ -88,6 +126,11 @@ class Exchange:
     reported_cost: object = None
     error: tuple[str, str] | None = None
     """The type and message of an error that came inside a successful HTTP response."""
+    from_cache = False
+    """The client answered from a cache of its own, so nothing was spent."""
+    finished = False
+    """The stream has said that nothing more will come."""
+    choices_wanted = 1
     first_output_ns = 0
     last_chunk_ns = 0
 
@@ -129,12 +172,36 @@ class Exchange:
         pass
 
     def read_chunk(self, chunk: dict[str, Any]) -> None:
-        pass
+        self.read_response(chunk)
 
     @property
     def is_complete(self) -> bool:
         """Whether a caller who stops reading now has had the whole answer."""
-        return bool(self.finish_reasons) or self.error is not None
+        answered = len(self.finish_reasons) >= self.choices_wanted
+        return answered or self.finished or self.error is not None
+
+    def finish(self, reason: object, *, choice: Hashable = 0) -> None:
+        """Note why a choice ended. Call it after the choice's tool calls have been added."""
+        if reason and isinstance(reason, str):
+            reason = _FINISH_REASONS.get(reason.lower(), reason)
+            # Several providers say "stop" when they stop to call a tool.
+            if reason == "stop" and any(
+                of == choice and piece.kind == "tool_call"
+                for (of, _), piece in self._pieces.items()
+            ):
+                reason = "tool_calls"
+            self.finish_reasons[choice] = reason
+
+    def fail(self, error: object) -> None:
+        """Note an error object, or message, that came in place of an answer."""
+        details = as_dict(error)
+        kind = details.get("status") or details.get("code") or details.get("type") or "_OTHER"
+        self.error = str(kind), str(details.get("message") or error)
+
+    def forget_output(self) -> None:
+        """For a stream that ends by repeating its whole answer."""
+        self._pieces.clear()
+        self.output_bytes = 0
 
     def add_text(self, text: object, *, choice: Hashable = 0, kind: str = "text") -> None:
         if text and isinstance(text, str):
@@ -161,6 +228,11 @@ class Exchange:
             self._extend(piece, arguments)
         elif self.keeps_content and arguments is not None:
             piece.arguments = arguments
+
+    def add_vector(self, vector: object) -> None:
+        """Note the size of an embedding: a list, or 32-bit floats in base64."""
+        size = len(vector) * 3 // 16 if isinstance(vector, str) else len(as_list(vector))
+        self.details[names.EMBEDDING_DIMENSIONS] = size or None
 
     def _piece(self, choice: Hashable, key: Hashable, kind: str) -> _Piece | None:
         piece = self._pieces.get((choice, key))

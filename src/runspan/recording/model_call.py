@@ -18,7 +18,7 @@ from runspan.recording.wrapping import Call
 from runspan.redaction.values import remember_secret
 from runspan.spans import Attributes
 from runspan.usage.prices import CATALOGUE, Price
-from runspan.usage.tokens import Usage
+from runspan.usage.tokens import Usage, count
 
 if TYPE_CHECKING:
     from runspan.recording.tracer import Tracer
@@ -45,10 +45,14 @@ class ModelCall(Call):
     """The client's key, so that it is masked if an error quotes it, whatever its format."""
     streaming = False
     """Set when the reply is still to be read, so that returning does not end the span."""
+    ends_with_inner = False
+    """Set on a layer whose stream cannot be followed, where that of the call inside it can."""
     retry_status: int | None = None
     _layer: ModelCall | None = None
     _inner: ModelCall | None = None
-    _failed = False
+    _failed_ns = 0
+    _sent_to: str | None = None
+    """The model that the call inside this one asked for, as after a fallback."""
     _retries = 0
     _prompt_size = 0
 
@@ -73,6 +77,11 @@ class ModelCall(Call):
         self._estimates = self.run is not None and self.run.ledger.caps_spending
         exchange.keeps_content = self._captures or self._estimates
         if isinstance(outer, ModelCall) and outer.takes_inner_call():
+            if (failed := outer._inner) is not None:
+                if self.run is not None:
+                    self.run.ledger.enforce_clock()
+                outer.retry_status = failed.attributes.get(names.HTTP_STATUS)
+                outer.note_retry(failed._failed_ns)
             self._layer, outer._inner = outer, self
         elif self.run is not None:
             self.run.ledger.admit_model_call(self.model, lambda: self._listed_price() is not None)
@@ -87,13 +96,22 @@ class ModelCall(Call):
         """A layer's retries are one call; a further request after an answer is another."""
         if not self.layered or self.ended:
             return False
-        return self._inner is None or (self._inner.ended and self._inner._failed)
+        return self._inner is None or (self._inner.ended and self._inner._failed_ns > 0)
+
+    def _outermost(self) -> ModelCall:
+        return self if self._layer is None else self._layer._outermost()
+
+    @property
+    def inner_is_open(self) -> bool:
+        return self._inner is not None and not self._inner.ended
 
     def _describe_request(self, fields: dict[str, object] | None) -> None:
         exchange, identifier = self.exchange, self.cleaner.identifier
+        settings = exchange.settings()
+        exchange.choices_wanted = count(settings.get(names.CHOICE_COUNT)) or 1
         if self.records:
             name = exchange.operation
-            attributes = self._plain(exchange.settings())
+            attributes = self._plain(settings)
             attributes[names.OPERATION] = name
             if self.model:
                 attributes[names.REQUEST_MODEL] = model = identifier(self.model)
@@ -107,8 +125,8 @@ class ModelCall(Call):
                 attributes[names.SERVER_PORT] = port
             if self._streamed:
                 attributes[names.REQUEST_STREAM] = True
-            if (count := exchange.message_count()) is not None:
-                attributes[names.MESSAGE_COUNT] = count
+            if (messages := exchange.message_count()) is not None:
+                attributes[names.MESSAGE_COUNT] = messages
             if tools := self._texts(exchange.offered_tools()):
                 attributes[names.OFFERED_TOOLS] = tools
             if fields:
@@ -121,7 +139,7 @@ class ModelCall(Call):
             prompt = exchange.prompt()
             if self._estimates:
                 self._prompt_size = content.prompt_size(prompt)
-            if self._captures:
+            if self._captures and exchange.operation != names.EMBEDDINGS:
                 self.attributes |= content.prompt_attributes(
                     prompt, self.cleaner, self.known_secrets
                 )
@@ -150,7 +168,7 @@ class ModelCall(Call):
 
     def note_retry(self, waited_from_ns: int) -> None:
         """An attempt failed with `retry_status`, and the SDK has waited since `waited_from_ns`."""
-        call = self._layer or self
+        call = self._outermost()
         details: Attributes = {names.RETRY_WAIT: round((time.time_ns() - waited_from_ns) / 1e9, 3)}
         if self.retry_status is not None:
             details[names.HTTP_STATUS] = self.retry_status
@@ -164,33 +182,65 @@ class ModelCall(Call):
 
     def abandon(self) -> None:
         """The caller closed or dropped the stream. That is no interruption after a whole answer."""
-        ended_at = max(self.exchange.last_chunk_ns, self.start_ns + 1)
-        self._end_quietly(None, not self.exchange.is_complete, ended_at)
+        self._end_quietly(None, True, 0)
+
+    def end(
+        self, error: BaseException | None = None, *, interrupted: bool = False, end_ns: int = 0
+    ) -> None:
+        if interrupted and self.streaming and not end_ns:
+            interrupted, end_ns = not self._is_complete(), self._last_chunk_ns()
+        super().end(error, interrupted=interrupted, end_ns=end_ns)
+        if self._layer is not None and self._layer.ends_with_inner:
+            self._layer.end(error, interrupted=interrupted, end_ns=end_ns)
+
+    def _is_complete(self) -> bool:
+        return self.exchange.is_complete or (self._inner is not None and self._inner._is_complete())
+
+    def _last_chunk_ns(self) -> int:
+        inner = self._inner._last_chunk_ns() if self._inner else 0
+        return max(self.exchange.last_chunk_ns, inner, self.start_ns + 1)
 
     def record_failure(self, error: BaseException) -> None:
-        self._failed = True
-        for call in (self, self._inner):
-            if call and isinstance(call.api_key, str) and len(call.api_key) >= _SHORTEST_REAL_KEY:
-                remember_secret(self.known_secrets, call.api_key)
+        self._failed_ns = time.time_ns()
+        self._remember_key()
         if (status := http_status(error)) is not None:
             self.attributes[names.HTTP_STATUS] = status
         if self._layer is None:
             super().record_failure(error)
 
+    def _remember_key(self) -> None:
+        if isinstance(self.api_key, str) and len(self.api_key) >= _SHORTEST_REAL_KEY:
+            remember_secret(self._outermost().known_secrets, self.api_key)
+
+    def _absorb(self, inner: ModelCall) -> None:
+        self.ends_with_inner = False
+        inner.end(interrupted=True)
+        self._prompt_size = max(self._prompt_size, inner._prompt_size)
+        inner.attributes.pop(names.STATUS, None)
+        inner.attributes.pop(names.HTTP_STATUS, None)
+        self.attributes |= inner.attributes | self.attributes
+        # The openai SDK says "openai" for any host that it does not know; a layer may know better.
+        if not self.server.provider or inner.layered or inner.server.provider != "openai":
+            self.server = inner.server if inner.server.provider else self.server
+            if names.PROVIDER in inner.attributes:
+                self.attributes[names.PROVIDER] = inner.attributes[names.PROVIDER]
+        self._sent_to = inner._sent_to or inner.model
+        # The wire has the provider's own counts, where a layer may guess or drop them.
+        if inner.exchange.usage is not None or not self.exchange.is_complete:
+            self.exchange = inner.exchange
+            self._requested_under = inner._requested_under
+
     def settle(self, error: BaseException | None, interrupted: bool) -> None:
+        if self._inner is not None:
+            self._absorb(self._inner)
+        exchange = self.exchange
+        if exchange.error is not None:
+            self._remember_key()
         if self._layer is not None:
             return
-        exchange, inner = self.exchange, self._inner
-        if inner is not None:
-            inner.end(interrupted=True)
-            self.server = self.server if self.server.provider else inner.server
-            self._prompt_size = max(self._prompt_size, inner._prompt_size)
-            inner.attributes.pop(names.STATUS, None)
-            inner.attributes.pop(names.HTTP_STATUS, None)
-            self.attributes |= inner.attributes | self.attributes
-            # The wire has the provider's own counts, where a layer may guess or drop them.
-            if inner.exchange.usage is not None or not exchange.is_complete:
-                exchange = inner.exchange
+        if exchange.usage and self._streamed and not exchange.finish_reasons:
+            # Running totals, cut short.
+            exchange.usage.partial |= interrupted or bool(error or exchange.error)
         charge = None
         try:
             refused = names.HTTP_STATUS in self.attributes or exchange.error is not None
@@ -208,6 +258,8 @@ class ModelCall(Call):
         return book.find(self.server.provider, self.model, conditions=self._requested_under)
 
     def _charge(self, exchange: Exchange) -> Charge:
+        if exchange.from_cache:
+            return Charge(Usage(0, 0), 0.0)
         usage = exchange.usage or Usage()
         if usage.input_tokens is None or (
             usage.output_tokens is None and exchange.operation != names.EMBEDDINGS
@@ -219,8 +271,11 @@ class ModelCall(Call):
         if cost is None and not usage.partial:
             book = self.tracer.prices if self.tracer else CATALOGUE
             answered_by = exchange.response_model if type(exchange.response_model) is str else None
+            models = [answered_by, self._sent_to, self.model]
+            if self.server.provider == "aws.bedrock":  # only the request names the priced region
+                models.append(models.pop(0))
             conditions = exchange.billed_under or self._requested_under
-            price = book.find(self.server.provider, answered_by, self.model, conditions=conditions)
+            price = book.find(self.server.provider, *models, conditions=conditions)
             cost = price.cost(usage, exchange.billed_units) if price else None
         if not self._estimates or (cost is not None and not usage.partial):
             return Charge(usage, cost)
@@ -230,7 +285,7 @@ class ModelCall(Call):
             written = content.estimate_tokens(exchange.output_bytes)
             guess.output_tokens = max(usage.output_tokens or 0, written)
         price = self._listed_price()
-        return Charge(usage, cost, guess.total_tokens or 0, (price and price.cost(guess)) or 0.0)
+        return Charge(usage, cost, guess.total_tokens or 0, price.cost(guess) if price else None)
 
     def _describe_reply(self, exchange: Exchange, charge: Charge | None, interrupted: bool) -> None:
         attributes, cleaner = self.attributes, self.cleaner

@@ -1,8 +1,10 @@
 """What a model call costs, from the user's own prices or genai-prices' offline catalogue."""
 
 import math
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -13,19 +15,32 @@ from runspan.usage.tokens import Usage
 CACHE_WRITE_1H = "cache_write_1h_tokens"
 
 _RATE_NAMES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
-_STANDARD_TIERS = frozenset({"auto", "default", "standard", "standard_only", "on_demand"})
-_CATALOGUE_PROVIDERS = {
-    "aws.bedrock": "aws",
-    "azure.ai.openai": "azure",
-    "azure.ai.inference": "azure",
-    "gcp.gemini": "google",
-    "gcp.vertex_ai": "google",
+_STANDARD_TIERS = frozenset(
+    {"auto", "default", "standard", "standard_only", "on_demand", "global", "not_available", ""}
+)
+# By the name on a span: the catalogue's id, then what litellm and the frameworks call it.
+_PROVIDERS = {
+    "aws.bedrock": "aws bedrock bedrock_converse bedrock_mantle amazon_bedrock",
+    "azure.ai.openai": "azure azure_openai azure_text",
+    "azure.ai.inference": "azure azure_ai",
+    "gcp.gemini": "google gemini google_genai google_gla",
+    "gcp.vertex_ai": "google google_vertexai google_vertex",
     "gcp.gen_ai": "google",
-    "moonshot_ai": "moonshotai",
-    "x_ai": "x-ai",
+    "cohere": "cohere cohere_chat",
+    "fireworks": "fireworks fireworks_ai",
+    "github-copilot": "github-copilot github_copilot",
+    "mistral": "mistral mistral_ai mistralai codestral",
+    "moonshot_ai": "moonshotai moonshot",
+    "ollama": "ollama ollama_chat",
+    "openai": "openai text-completion-openai custom_openai",
+    "together": "together together_ai",
+    "voyageai": "voyageai voyage",
+    "x_ai": "x-ai xai",
 }
-# Nobody can host these, so behind any gateway the maker's price is the list price.
-_CLOSED_MODELS = ("claude-", "gemini-", "grok-")
+_CATALOGUE_IDS = {name: others.split()[0] for name, others in _PROVIDERS.items()}
+_NAMES = {other: name for name, others in reversed(_PROVIDERS.items()) for other in others.split()}
+# Nobody else can host these, so behind any gateway the maker's price is the list price.
+_CLOSED_MODELS = re.compile(r"claude-|gemini-|grok-|gpt-(?!oss)|o\d|text-embedding-(3|ada)")
 # Catalogue prices change by date and by time of day, always on the half hour.
 _PRICE_PERIOD_SECONDS = 1800
 
@@ -104,6 +119,9 @@ class Price:
             return None
 
 
+_FREE = Price(((-1, _Rates(0.0, 0.0, 0.0, 0.0, 0.0)),))
+
+
 class PriceBook:
     def __init__(self, prices: Mapping[str, Mapping[str, float]] | None = None) -> None:
         self._own = {model: _own_price(model, rates) for model, rates in (prices or {}).items()}
@@ -141,14 +159,21 @@ def _own_price(model: str, rates: Mapping[str, float]) -> Price:
 def _listed_price(
     provider: str | None, model: str, conditions: Conditions, period: int
 ) -> Price | None:
+    if provider and provider_named(provider) == "ollama":  # runs on the user's own machine
+        return None if model.endswith("cloud") else _FREE
     entry = _catalogue_entry(provider, model)
     if entry is None:
         return None
     special = {key: value for key, value in conditions if value not in _STANDARD_TIERS}
-    variants = [variant.when for variant in entry.price_variants or ()]
+    now = datetime.fromtimestamp(period * _PRICE_PERIOD_SECONDS, UTC)
+    variants = [
+        variant.when
+        for variant in entry.price_variants or ()
+        if variant.constraint is None or variant.constraint.active(now)
+    ]
     if not all(any(when.get(key) == value for when in variants) for key, value in special.items()):
         return None  # the standard rate would be a wrong answer
-    listing = entry.get_prices(datetime.fromtimestamp(period * _PRICE_PERIOD_SECONDS, UTC), special)
+    listing = entry.get_prices(now, special)
     listed = {key: rate for key, rate in vars(listing).items() if rate is not None}
     if listed and "input_mtok" not in listed:
         return None  # billed by the hour or the page, which tokens do not tell
@@ -166,18 +191,45 @@ def _rate_above(rate: Any, start: int) -> float:
     return float(reached[-1] if reached else getattr(rate, "base", rate))
 
 
+def provider_named(name: str) -> str:
+    """The standard name of a provider that a library calls `name`."""
+    # litellm has "vertex_ai-language-models", "vertex_ai-anthropic_models" and more.
+    return "gcp.vertex_ai" if name.startswith("vertex_ai") else _NAMES.get(name, name)
+
+
 def _catalogue_entry(provider: str | None, model: str) -> Any:
     from genai_prices.data_snapshot import get_snapshot
 
-    sellers = [_CATALOGUE_PROVIDERS.get(provider, provider) if provider else None]
-    if provider == "openai" and model.startswith(_CLOSED_MODELS):
-        sellers.append(None)
-    for seller in sellers:
-        try:
-            return get_snapshot().find_provider_model(model, None, seller, None)[1]
-        except LookupError:
-            continue
+    for seller, name in _listings_to_try(provider and provider_named(provider), model):
+        with suppress(LookupError):
+            seller = _CATALOGUE_IDS.get(seller, seller) if seller else None
+            return get_snapshot().find_provider_model(name, None, seller, None)[1]
     return None
+
+
+def _listings_to_try(provider: str | None, model: str) -> Iterator[tuple[str | None, str]]:
+    """Sellers, and their names for the model, the most exact first."""
+    prefix, _, rest = model.partition("/")
+    if rest and provider in (None, "openai"):  # a gateway's "anthropic/claude-sonnet-4-5"
+        if (seller := provider_named(prefix)) in _PROVIDERS or _CLOSED_MODELS.match(rest):
+            # A server of one's own names open models after their makers in the same way.
+            if provider is None or _CLOSED_MODELS.match(rest):
+                yield from _listings_to_try(seller, rest)
+        elif provider is None:
+            yield seller, rest
+    yield provider, model
+    # Without a resource's path or a route, and with Vertex's "@" and Azure's "35" respelled.
+    bare = model.rpartition("/")[2].replace("@", "-").replace("gpt-35", "gpt-3.5")
+    if provider == "openrouter":
+        yield provider, re.sub(r":(nitro|floor|online|exacto)$", "", model)
+    elif provider != "openai" and provider is not None:
+        yield provider, bare
+    if provider == "fireworks":
+        yield provider, f"accounts/fireworks/models/{bare}"
+    if provider == "aws.bedrock":  # whose prices differ from the makers'
+        yield provider, re.sub(r"^(us|eu|apac|au|jp|ca|us-gov)\.", "", bare)
+    elif _CLOSED_MODELS.match(bare):
+        yield None, bare
 
 
 CATALOGUE = PriceBook()

@@ -69,6 +69,14 @@ class Usage:
         )
 
     @classmethod
+    def from_parts(cls, fresh: object, output: object, read: object, written: object) -> "Usage":
+        """For Anthropic and Bedrock, whose input count leaves the cache out."""
+        cache_read, cache_write, total = count(read), count(written), count(fresh)
+        if total is not None:
+            total += (cache_read or 0) + (cache_write or 0)
+        return cls(total, count(output), cache_read, cache_write)
+
+    @classmethod
     def from_dict(cls, usage: object) -> "Usage":
         """Read OpenAI's two spellings, which the event dialects and compatible servers share."""
         if not isinstance(usage, dict):
@@ -86,7 +94,7 @@ class Usage:
             input_tokens,
             output_tokens,
             count(inputs.get("cached_tokens", get("prompt_cache_hit_tokens"))),  # DeepSeek's name
-            count(inputs.get("cache_write_tokens")),
+            count(inputs.get("cache_write_tokens") or inputs.get("cache_creation_tokens")),
             count(outputs.get("reasoning_tokens")),
         )
 
@@ -98,13 +106,21 @@ def count(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 2**48 else None
 
 
+def positive_counts(**values: object) -> dict[str, int] | None:
+    return {name: n for name, value in values.items() if value and (n := count(value))} or None
+
+
 def add_known(first: int | None, second: int | None) -> int | None:
     return first if second is None else second if first is None else first + second
 
 
 def as_dict(value: object) -> dict[str, Any]:
-    """Servers send null, or anything else, where an object belongs."""
-    return value if isinstance(value, dict) else {}
+    """Servers send null, or anything else, where an object belongs. Callers pass SDK objects."""
+    if isinstance(value, dict):
+        return value
+    if value is None or not hasattr(value, "__pydantic_fields_set__"):
+        return {}
+    return vars(value) | (getattr(value, "__pydantic_extra__", None) or {})
 
 
 def as_list(value: object) -> list[Any] | tuple[Any, ...]:

@@ -2,4 +2,11 @@
 
 from runspan.instrumentation.patching import Integration
 
-PROVIDERS = (Integration("openai", "openai", f"{__name__}.openai"),)
+PROVIDERS = (
+    Integration("openai", "openai", f"{__name__}.openai"),
+    Integration("anthropic", "anthropic", f"{__name__}.anthropic"),
+    Integration("google-genai", "google.genai", f"{__name__}.google_genai"),
+    Integration("boto3", "botocore.client", f"{__name__}.bedrock"),
+    Integration("ollama", "ollama", f"{__name__}.ollama"),
+    Integration("litellm", "litellm", f"{__name__}.litellm"),
+)

@@ -3,13 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runspan.instrumentation.providers.openai_chat import ChatCompletions
+from runspan.instrumentation.providers.openai_chat import ChatCompletions, Completions, Embeddings
+from runspan.instrumentation.providers.openai_responses import Responses
 from runspan.instrumentation.stainless import stainless_patches
 from runspan.recording.exchange import Exchange
 
+_FORMATS: dict[str, type[Exchange]] = {
+    "/chat/completions": ChatCompletions,
+    "/responses": Responses,
+    "/responses/compact": Responses,
+    "/embeddings": Embeddings,
+    "/completions": Completions,
+}
+_PROVIDERS = {"AzureOpenAI": "azure.ai.openai", "BedrockOpenAI": "aws.bedrock"}
+
 
 def _exchange_for(path: str, body: Mapping[str, Any]) -> Exchange | None:
-    return ChatCompletions(body) if path.endswith("/chat/completions") else None
+    for ending, exchange in _FORMATS.items():
+        if path.endswith(ending):
+            return exchange(body)
+    return None
 
 
-PATCHES = stainless_patches("openai", _exchange_for, lambda client, host: "openai")
+PATCHES = stainless_patches("openai", _exchange_for, _PROVIDERS)

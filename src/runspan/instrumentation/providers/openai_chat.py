@@ -9,13 +9,16 @@ from runspan.recording.exchange import (
     Message,
     Part,
     Prompt,
+    conditions_in,
     media_part,
+    prompt_of_texts,
+    settings_in,
     text_part,
     tool_call_part,
     tool_result_part,
 )
 from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, as_dict, as_list, count
+from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
 
 _SETTINGS = {
     "max_tokens": names.MAX_TOKENS,
@@ -52,29 +55,19 @@ class OpenAIExchange(Exchange):
         if usage := as_dict(get("usage") or as_dict(get("x_groq")).get("usage")):
             self.usage = Usage.from_dict(usage)
             self.reported_cost = _reported_cost(usage)
-            self.billed_units = _audio_tokens(usage)
+            self.billed_units = _further_units(usage)
         if error := get("error"):
-            details = as_dict(error)
-            kind = details.get("code") or details.get("type") or "_OTHER"
-            self.error = str(kind), str(details.get("message") or error)
+            self.fail(error)
 
 
 class ChatCompletions(OpenAIExchange):
     notable = re.compile(
-        rb'"(?:finish_reason": ?"|usage": ?\{|name": ?"|error": ?[{"])|[{,:]\s*+\n\Z'
+        rb'"(?:finish_reason": ?"|usage": ?\{|name": ?"|error": ?[{"])|\[DONE]|[{,:]\s*+\n\Z'
     )
 
     def settings(self) -> dict[str, object]:
         request = self.request
-        settings = {
-            _SETTINGS[key]: value
-            for key, value in request.items()
-            if key in _SETTINGS and value is not None
-        }
-        if settings.get(names.CHOICE_COUNT) == 1:
-            del settings[names.CHOICE_COUNT]
-        if isinstance(stop := settings.get(names.STOP_SEQUENCES), str):
-            settings[names.STOP_SEQUENCES] = [stop]
+        settings = settings_in(request, _SETTINGS)
         if wanted := as_dict(request.get("response_format")):
             settings[names.OUTPUT_TYPE] = OUTPUT_TYPES.get(str(wanted.get("type")))
         return settings
@@ -95,16 +88,13 @@ class ChatCompletions(OpenAIExchange):
     def read_response(self, body: dict[str, Any]) -> None:
         self.read_envelope(body)
         for position, choice in enumerate(as_list(body.get("choices"))):
-            if type(choice) is not dict:
+            if not (choice := as_dict(choice)):
                 continue
             index = count(choice.get("index"))
             index = position if index is None else index
             self.read_choice(index, choice)
             if reason := choice.get("finish_reason"):
-                self.finish_reasons[index] = reason
-
-    def read_chunk(self, chunk: dict[str, Any]) -> None:
-        self.read_response(chunk)
+                self.finish(reason, choice=index)
 
     def read_choice(self, index: int, choice: dict[str, Any]) -> None:
         get = as_dict(choice.get("delta") or choice.get("message")).get
@@ -128,24 +118,64 @@ class ChatCompletions(OpenAIExchange):
             )
 
 
+class Completions(ChatCompletions):
+    """The older endpoint, which takes and gives bare text."""
+
+    operation = names.TEXT_COMPLETION
+
+    def prompt(self) -> Prompt:
+        return prompt_of_texts(self.request.get("prompt"))
+
+    def read_choice(self, index: int, choice: dict[str, Any]) -> None:
+        self.add_text(choice.get("text"), choice=index)
+
+
+class Embeddings(OpenAIExchange):
+    operation = names.EMBEDDINGS
+
+    def settings(self) -> dict[str, object]:
+        return {
+            names.ENCODING_FORMATS: [self.request.get("encoding_format")],
+            names.EMBEDDING_DIMENSIONS: self.request.get("dimensions"),
+        }
+
+    def prompt(self) -> Prompt:
+        return prompt_of_texts(self.request.get("input"))
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        self.read_envelope(body)
+        if self.usage is not None:
+            usage = as_dict(body.get("usage"))  # Voyage and Jina give only a total
+            self.usage = Usage(self.usage.input_tokens or count(usage.get("total_tokens")))
+        for first in as_list(body.get("data"))[:1]:
+            self.add_vector(as_dict(first).get("embedding"))
+
+
 def _tier(body: Any) -> Conditions:
-    tier = body.get("service_tier")
-    return (("service_tier", tier),) if type(tier) is str else ()
+    return conditions_in(service_tier=tier) if (tier := body.get("service_tier")) else ()
 
 
 def _reported_cost(usage: dict[str, Any]) -> object:
     if (ticks := count(usage.get("cost_in_usd_ticks"))) is not None:  # xAI
         return ticks / 1e10
     cost = usage.get("cost")  # a number from OpenRouter, an object from Perplexity
+    if usage.get("is_byok") is True and isinstance(cost, int | float):
+        # With the user's own key, OpenRouter's cost is only its fee.
+        upstream = as_dict(usage.get("cost_details")).get("upstream_inference_cost")
+        return cost + upstream if isinstance(upstream, int | float) else None
     return cost.get("total_cost") if isinstance(cost, dict) else cost
 
 
-def _audio_tokens(usage: dict[str, Any]) -> dict[str, int] | None:
-    heard = count(as_dict(usage.get("prompt_tokens_details")).get("audio_tokens"))
-    spoken = count(as_dict(usage.get("completion_tokens_details")).get("audio_tokens"))
-    if not heard and not spoken:
-        return None
-    return {"input_audio_tokens": heard or 0, "output_audio_tokens": spoken or 0}
+def _further_units(usage: dict[str, Any]) -> dict[str, int] | None:
+    inputs = as_dict(usage.get("prompt_tokens_details"))
+    # litellm passes Anthropic's counts on under these names.
+    written = as_dict(inputs.get("cache_creation_token_details"))
+    return positive_counts(
+        input_audio_tokens=inputs.get("audio_tokens"),
+        output_audio_tokens=as_dict(usage.get("completion_tokens_details")).get("audio_tokens"),
+        cache_write_1h_tokens=written.get("ephemeral_1h_input_tokens"),
+        web_searches=as_dict(usage.get("server_tool_use")).get("web_search_requests"),
+    )
 
 
 def _inner(tool: object) -> dict[str, Any]:
@@ -188,7 +218,7 @@ def _part(part: dict[str, Any]) -> Part:
     kind = str(part.get("type"))
     if "text" in part or "refusal" in part:
         return text_part(part.get("text", part.get("refusal")))
-    if "image" in kind:
+    if "image" in kind or "image_url" in part:
         url = part.get("image_url")
         return media_part("image", uri=as_dict(url).get("url", url))
     modality = next((name for name in ("audio", "video") if name in kind), "document")

@@ -1,0 +1,158 @@
+"""Anthropic's Messages format."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from runspan import conventions as names
+from runspan.recording.exchange import (
+    Exchange,
+    Part,
+    Prompt,
+    conditions_in,
+    function_tool,
+    media_part,
+    settings_in,
+    text_part,
+    tool_call_part,
+    tool_result_part,
+)
+from runspan.usage.prices import Conditions
+from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
+
+_SETTINGS = {
+    "max_tokens": names.MAX_TOKENS,
+    "temperature": names.TEMPERATURE,
+    "top_p": names.TOP_P,
+    "top_k": names.TOP_K,
+    "stop_sequences": names.STOP_SEQUENCES,
+}
+
+
+class Messages(Exchange):
+    notable = re.compile(rb'message_|content_block_start|"error"|[{,:]\s*+\n\Z')
+
+    def __init__(self, request: Mapping[str, Any]) -> None:
+        super().__init__(request)
+        self._counts: dict[str, Any] = {}
+        self._tool_blocks: set[int | None] = set()
+
+    def settings(self) -> dict[str, object]:
+        output = as_dict(self.request.get("output_config"))
+        as_json = as_dict(output.get("format") or self.request.get("output_format"))
+        return settings_in(self.request, _SETTINGS) | {
+            names.REASONING_LEVEL: output.get("effort"),
+            names.OUTPUT_TYPE: "json" if as_json else None,
+        }
+
+    def message_count(self) -> int | None:
+        return len(as_list(self.request.get("messages"))) or None
+
+    def offered_tools(self) -> list[object]:
+        return [as_dict(tool).get("name") for tool in as_list(self.request.get("tools"))]
+
+    def requested_under(self) -> Conditions:
+        return conditions_in(speed=self.request.get("speed"))
+
+    def prompt(self) -> Prompt:
+        get = self.request.get
+        messages = [
+            {"role": message.get("role"), "parts": _parts(message.get("content"))}
+            for message in map(as_dict, as_list(get("messages")))
+        ]
+        tools = [
+            function_tool(tool.get("name"), tool.get("description"), tool.get("input_schema"))
+            for tool in map(as_dict, as_list(get("tools")))
+        ]
+        return Prompt(messages, _parts(get("system")), tools)
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        self.response_id, self.response_model = body.get("id"), body.get("model")
+        for index, block in enumerate(as_list(body.get("content"))):
+            self._read_block(index, as_dict(block))
+        self._read_usage(body.get("usage"))
+        self.finish(body.get("stop_reason"))
+        if error := body.get("error"):
+            self.fail(error)
+
+    def read_chunk(self, chunk: dict[str, Any]) -> None:
+        kind, index = chunk.get("type"), count(chunk.get("index"))
+        delta = as_dict(chunk.get("delta"))
+        if kind == "content_block_delta":
+            self._read_block(index, delta)
+            if index in self._tool_blocks:
+                self.add_tool_call(index, arguments=delta.get("partial_json"))
+        elif kind == "content_block_start":
+            self._read_block(index, as_dict(chunk.get("content_block")))
+        elif kind == "message_start":
+            self.read_response(as_dict(chunk.get("message")))
+            if self.usage is not None:  # the output has only begun
+                self.usage.output_tokens = None
+        elif kind == "message_delta":
+            self._read_usage(chunk.get("usage"))
+            self.finish(delta.get("stop_reason"))
+        elif kind == "error":
+            self.fail(chunk.get("error"))
+
+    def _read_block(self, index: int | None, block: dict[str, Any]) -> None:
+        if block.get("type") == "tool_use":
+            self._tool_blocks.add(index)
+            self.add_tool_call(index, block.get("id"), block.get("name"), block.get("input"))
+        else:
+            self.add_text(block.get("text"))
+            self.add_text(block.get("thinking"), kind="reasoning")
+
+    def _read_usage(self, given: object) -> None:
+        # A stream gives running totals, and leaves out or nulls those that have not changed.
+        self._counts |= {key: value for key, value in as_dict(given).items() if value is not None}
+        if not self._counts:
+            return
+        get = self._counts.get
+        usage = _usage(self._counts)
+        for iteration in map(as_dict, as_list(get("iterations"))):
+            if iteration.get("type") == "compaction":  # billed, but not in the totals
+                usage += _usage(iteration)
+        self.usage = usage
+        self.billed_units = positive_counts(
+            cache_write_1h_tokens=as_dict(get("cache_creation")).get("ephemeral_1h_input_tokens"),
+            web_searches=as_dict(get("server_tool_use")).get("web_search_requests"),
+        )
+        self.billed_under = conditions_in(
+            service_tier=get("service_tier"), speed=get("speed"), inference_geo=get("inference_geo")
+        )
+
+
+def _usage(counts: dict[str, Any]) -> Usage:
+    get = counts.get
+    usage = Usage.from_parts(
+        get("input_tokens"),
+        get("output_tokens"),
+        get("cache_read_input_tokens"),
+        get("cache_creation_input_tokens"),
+    )
+    usage.reasoning_tokens = count(as_dict(get("output_tokens_details")).get("thinking_tokens"))
+    return usage
+
+
+def _parts(content: object) -> list[Part]:
+    if isinstance(content, str):
+        return [text_part(content)]
+    return [_part(as_dict(block)) for block in as_list(content)]
+
+
+def _part(block: dict[str, Any]) -> Part:
+    get, kind = block.get, block.get("type")
+    if kind == "text":
+        return text_part(get("text"))
+    if kind == "thinking":
+        return text_part(get("thinking"), "reasoning")
+    if kind == "tool_use":
+        return tool_call_part(get("id"), get("name"), get("input"))
+    if kind == "tool_result":
+        result = get("content")
+        response = result if isinstance(result, str) else _parts(result)
+        return tool_result_part(get("tool_use_id"), response)
+    if kind in ("image", "document"):
+        source = as_dict(get("source"))
+        return media_part(str(kind), source.get("media_type"), source.get("url"))
+    return {"type": kind}

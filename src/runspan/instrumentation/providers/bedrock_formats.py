@@ -1,0 +1,166 @@
+"""Bedrock's Converse format, and those of the models behind InvokeModel."""
+
+from typing import Any
+
+from runspan import conventions as names
+from runspan.recording.exchange import (
+    Exchange,
+    Part,
+    Prompt,
+    conditions_in,
+    function_tool,
+    media_part,
+    prompt_of_texts,
+    settings_in,
+    text_part,
+    tool_call_part,
+    tool_result_part,
+)
+from runspan.usage.prices import Conditions
+from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
+
+_SETTINGS = {
+    **dict.fromkeys(("maxTokens", "maxTokenCount", "max_tokens"), names.MAX_TOKENS),
+    **dict.fromkeys(("max_new_tokens", "max_gen_len", "max_tokens_to_sample"), names.MAX_TOKENS),
+    **dict.fromkeys(("topP", "top_p", "p"), names.TOP_P),
+    **dict.fromkeys(("topK", "top_k", "k"), names.TOP_K),
+    **dict.fromkeys(("stopSequences", "stop_sequences", "stop"), names.STOP_SEQUENCES),
+    "temperature": names.TEMPERATURE,
+}
+
+
+class Converse(Exchange):
+    """Nova speaks this through InvokeModel too."""
+
+    def settings(self) -> dict[str, object]:
+        return settings_in(as_dict(self.request.get("inferenceConfig")), _SETTINGS)
+
+    def message_count(self) -> int | None:
+        return len(as_list(self.request.get("messages"))) or None
+
+    def offered_tools(self) -> list[object]:
+        return [tool["name"] for tool in self._tools()]
+
+    def _tools(self) -> list[dict[str, Any]]:
+        tools = as_list(as_dict(self.request.get("toolConfig")).get("tools"))
+        return [
+            function_tool(
+                spec.get("name"),
+                spec.get("description"),
+                as_dict(spec.get("inputSchema")).get("json"),
+            )
+            for tool in tools
+            if (spec := as_dict(as_dict(tool).get("toolSpec")))
+        ]
+
+    def requested_under(self) -> Conditions:
+        return _conditions(self.request)
+
+    def prompt(self) -> Prompt:
+        messages = [
+            {"role": message.get("role"), "parts": _parts(message.get("content"))}
+            for message in map(as_dict, as_list(self.request.get("messages")))
+        ]
+        return Prompt(messages, _parts(self.request.get("system")), self._tools())
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        message = as_dict(as_dict(body.get("output")).get("message"))
+        for index, block in enumerate(as_list(message.get("content"))):
+            self._read_block(index, as_dict(block))
+        self.finish(body.get("stopReason"))
+        self._read_usage(body)
+
+    def read_chunk(self, chunk: dict[str, Any]) -> None:
+        if event := as_dict(chunk.get("contentBlockDelta") or chunk.get("contentBlockStart")):
+            block = as_dict(event.get("delta") or event.get("start"))
+            self._read_block(count(event.get("contentBlockIndex")), block)
+        elif event := as_dict(chunk.get("messageStop")):
+            self.finish(event.get("stopReason"))
+        elif event := as_dict(chunk.get("metadata")):
+            self._read_usage(event)
+
+    def _read_block(self, index: int | None, block: dict[str, Any]) -> None:
+        if use := as_dict(block.get("toolUse")):
+            self.add_tool_call(index, use.get("toolUseId"), use.get("name"), use.get("input"))
+        elif "reasoningContent" in block:
+            self.add_text(_reasoning(block), kind="reasoning")
+        else:
+            self.add_text(block.get("text"))
+
+    def _read_usage(self, body: dict[str, Any]) -> None:
+        if not (counts := as_dict(body.get("usage"))):
+            return
+        get = counts.get
+        self.usage = Usage.from_parts(
+            get("inputTokens"),
+            get("outputTokens"),
+            get("cacheReadInputTokens", get("cacheReadInputTokenCount")),
+            get("cacheWriteInputTokens", get("cacheWriteInputTokenCount")),
+        )
+        for written in map(as_dict, as_list(get("cacheDetails"))):
+            if written.get("ttl") == "1h":
+                self.billed_units = positive_counts(
+                    cache_write_1h_tokens=written.get("inputTokens")
+                )
+        self.billed_under = _conditions(body)
+
+
+class ModelText(Exchange):
+    """Titan, Llama, Mistral, Cohere and the like. Their counts come from Bedrock itself."""
+
+    operation = names.TEXT_COMPLETION
+
+    def settings(self) -> dict[str, object]:
+        config = as_dict(self.request.get("textGenerationConfig"))
+        return settings_in(config or self.request, _SETTINGS)
+
+    def prompt(self) -> Prompt:
+        return prompt_of_texts(_first(self.request, "prompt", "inputText", "message", "texts"))
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        answers = as_list(_first(body, "results", "outputs", "generations", "choices")) or [body]
+        for choice, answer in enumerate(map(as_dict, answers)):
+            text = _first(answer, "outputText", "generation", "completion", "text")
+            self.add_text(text, choice=choice)
+            reason = _first(answer, "completionReason", "stop_reason", "finish_reason")
+            self.finish(reason, choice=choice)
+
+
+class ModelEmbeddings(ModelText):
+    operation = names.EMBEDDINGS
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        self.add_vector(body.get("embedding") or next(iter(as_list(body.get("embeddings"))), None))
+
+
+def _first(values: Any, *keys: str) -> object:
+    return next((values[key] for key in keys if values.get(key)), None)
+
+
+def _conditions(body: Any) -> Conditions:
+    return conditions_in(
+        service_tier=as_dict(body.get("serviceTier")).get("type"),
+        latency=as_dict(body.get("performanceConfig")).get("latency"),
+    )
+
+
+def _reasoning(block: dict[str, Any]) -> object:
+    content = as_dict(block.get("reasoningContent"))
+    return (as_dict(content.get("reasoningText")) or content).get("text")
+
+
+def _parts(blocks: object) -> list[Part]:
+    return [_part(block) for block in map(as_dict, as_list(blocks)) if "cachePoint" not in block]
+
+
+def _part(block: dict[str, Any]) -> Part:
+    kind = next(iter(block), None)
+    if kind in ("text", "json"):
+        return text_part(block[kind])
+    if kind == "reasoningContent":
+        return text_part(_reasoning(block), "reasoning")
+    if use := as_dict(block.get("toolUse")):
+        return tool_call_part(use.get("toolUseId"), use.get("name"), use.get("input"))
+    if result := as_dict(block.get("toolResult")):
+        return tool_result_part(result.get("toolUseId"), _parts(result.get("content")))
+    return media_part(kind) if kind in ("image", "audio", "video", "document") else {"type": kind}

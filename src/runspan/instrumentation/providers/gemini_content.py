@@ -1,0 +1,178 @@
+"""The format of the Gemini API and of Vertex AI. The caller adds `model` and `stream`."""
+
+from typing import Any
+
+from runspan import conventions as names
+from runspan.recording.exchange import (
+    Exchange,
+    Message,
+    Part,
+    Prompt,
+    conditions_in,
+    function_tool,
+    media_part,
+    prompt_of_texts,
+    settings_in,
+    text_part,
+    tool_call_part,
+    tool_result_part,
+)
+from runspan.usage.prices import Conditions
+from runspan.usage.tokens import Usage, add_known, as_dict, as_list, count, positive_counts
+
+_SETTINGS = {
+    "maxOutputTokens": names.MAX_TOKENS,
+    "temperature": names.TEMPERATURE,
+    "topP": names.TOP_P,
+    "topK": names.TOP_K,
+    "stopSequences": names.STOP_SEQUENCES,
+    "candidateCount": names.CHOICE_COUNT,
+    "frequencyPenalty": names.FREQUENCY_PENALTY,
+    "presencePenalty": names.PRESENCE_PENALTY,
+    "seed": names.SEED,
+}
+_OUTPUT_TYPES = {"application/json": "json", "text/plain": "text"}
+
+
+class GenerateContent(Exchange):
+    operation = names.GENERATE_CONTENT
+    _calls = 0
+
+    def settings(self) -> dict[str, object]:
+        config = as_dict(self.request.get("generationConfig"))
+        level = _camel(config.get("thinkingConfig")).get("thinkingLevel")
+        return settings_in(config, _SETTINGS) | {
+            names.TOP_K: count(config.get("topK")),  # the SDK makes it a float
+            names.REASONING_LEVEL: level.lower() if isinstance(level, str) else None,
+            names.OUTPUT_TYPE: _OUTPUT_TYPES.get(str(config.get("responseMimeType"))),
+        }
+
+    def message_count(self) -> int | None:
+        return len(as_list(self.request.get("contents"))) or None
+
+    def offered_tools(self) -> list[object]:
+        return [tool["name"] for tool in self._tools()]
+
+    def _tools(self) -> list[dict[str, Any]]:
+        tools = []
+        for tool in map(_camel, as_list(self.request.get("tools"))):
+            for each in map(_camel, as_list(tool.pop("functionDeclarations", None))):
+                parameters = each.get("parameters") or each.get("parametersJsonSchema")
+                tools.append(function_tool(each.get("name"), each.get("description"), parameters))
+            tools += [{"type": built_in, "name": built_in} for built_in in tool]
+        return tools
+
+    def requested_under(self) -> Conditions:
+        tier = self.request.get("serviceTier")
+        return conditions_in(service_tier=getattr(tier, "value", tier))
+
+    def prompt(self) -> Prompt:
+        messages = [_message(each) for each in as_list(self.request.get("contents"))]
+        instructions = _message(self.request.get("systemInstruction"))["parts"]
+        return Prompt(messages, instructions, self._tools())
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        self.response_id = body.get("responseId") or self.response_id
+        self.response_model = body.get("modelVersion") or self.response_model
+        for position, candidate in enumerate(map(as_dict, as_list(body.get("candidates")))):
+            choice = count(candidate.get("index")) or position
+            for part in map(as_dict, as_list(as_dict(candidate.get("content")).get("parts"))):
+                self._read_part(choice, part)
+            self.finish(candidate.get("finishReason"), choice=choice)
+        if as_dict(body.get("promptFeedback")).get("blockReason"):
+            self.finish("content_filter")
+        if error := body.get("error"):
+            self.fail(error)
+        counts = as_dict(body.get("usageMetadata"))
+        if "promptTokenCount" in counts:
+            self._read_usage(counts)
+            # The SDK runs the functions before it reads on, and the call must be paid for by then.
+            self.finished = self._calls > 0 and self.is_complete
+
+    def _read_part(self, choice: int, part: dict[str, Any]) -> None:
+        if (call := as_dict(part.get("functionCall"))).get("name"):
+            self._calls += 1
+            self.add_tool_call(
+                self._calls, call.get("id"), call["name"], call.get("args"), choice=choice
+            )
+        else:
+            kind = "reasoning" if part.get("thought") else "text"
+            self.add_text(part.get("text"), choice=choice, kind=kind)
+
+    def _read_usage(self, counts: dict[str, Any]) -> None:
+        get = counts.get
+        thoughts = count(get("thoughtsTokenCount"))
+        self.usage = Usage(
+            add_known(count(get("promptTokenCount")), count(get("toolUsePromptTokenCount"))),
+            (count(get("candidatesTokenCount")) or 0) + (thoughts or 0),  # a zero is left out
+            count(get("cachedContentTokenCount")),
+            reasoning_tokens=thoughts,
+        )
+        self.billed_units = positive_counts(
+            **_by_modality("input_{}_tokens", get("promptTokensDetails")),
+            **_by_modality("cache_{}_read_tokens", get("cacheTokensDetails")),
+            **_by_modality("output_{}_tokens", get("candidatesTokensDetails")),
+        )
+        tier = get("serviceTier") or get("trafficType")
+        if isinstance(tier, str) and not tier.upper().endswith("UNSPECIFIED"):
+            self.billed_under = conditions_in(service_tier=tier.removeprefix("ON_DEMAND_"))
+
+
+class EmbedContent(Exchange):
+    """`batchEmbedContents`, `embedContent` and Vertex's `predict`."""
+
+    operation = names.EMBEDDINGS
+
+    def prompt(self) -> Prompt:
+        get = self.request.get
+        inputs = as_list(get("requests") or get("instances")) or [self.request]
+        contents = [as_dict(each).get("content") for each in inputs]
+        return prompt_of_texts([c if isinstance(c, str) else _message(c) for c in contents])
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        predicted = [as_dict(each).get("embeddings") for each in as_list(body.get("predictions"))]
+        vectors = predicted or as_list(body.get("embeddings")) or [body.get("embedding")]
+        self.add_vector(as_dict(vectors[0]).get("values"))
+        tokens = count(as_dict(body.get("usageMetadata")).get("promptTokenCount"))
+        for vector in predicted:
+            statistics = as_dict(as_dict(vector).get("statistics"))
+            tokens = add_known(tokens, count(statistics.get("token_count")))
+        self.usage = Usage(tokens)
+
+
+def _by_modality(unit: str, details: object) -> dict[str, object]:
+    return {
+        unit.format(each["modality"].lower()): each.get("tokenCount")
+        for each in map(as_dict, as_list(details))
+        if each.get("modality") in ("AUDIO", "IMAGE", "VIDEO")
+    }
+
+
+def _camel(value: object) -> dict[str, Any]:
+    """The API takes both spellings of a key, and the SDK sends either."""
+    return {
+        key[:1] + key.title().replace("_", "")[1:] if "_" in key else key: item
+        for key, item in as_dict(value).items()
+    }
+
+
+def _message(content: object) -> Message:
+    role, parts = as_dict(content).get("role"), as_list(as_dict(content).get("parts"))
+    return {
+        "role": "assistant" if role == "model" else role or "user",
+        "parts": [_part(_camel(part)) for part in parts],
+    }
+
+
+def _part(part: dict[str, Any]) -> Part:
+    if "text" in part:
+        return text_part(part["text"], "reasoning" if part.get("thought") else "text")
+    if call := as_dict(part.get("functionCall")):
+        return tool_call_part(call.get("id"), call.get("name"), call.get("args"))
+    if result := as_dict(part.get("functionResponse")):
+        return tool_result_part(result.get("id"), result.get("response"))
+    if media := _camel(part.get("inlineData") or part.get("fileData")):
+        modality = str(media.get("mimeType")).partition("/")[0]
+        modality = modality if modality in ("image", "audio", "video") else "document"
+        return media_part(modality, media.get("mimeType"), media.get("fileUri"))
+    return {"type": next(iter(part), None)}

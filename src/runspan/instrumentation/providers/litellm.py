@@ -1,0 +1,188 @@
+"""litellm. It reaches some providers through their SDKs, and the rest by its own HTTP client.
+
+Each of its calls is a layer: where an SDK sees the request too, the two make one span.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from runspan.instrumentation.driver import around, as_step, guarded, is_in_request, layers, like
+from runspan.instrumentation.hosts import server_at
+from runspan.instrumentation.patching import Patch, Wrap
+from runspan.instrumentation.providers.openai_chat import ChatCompletions, Completions, Embeddings
+from runspan.instrumentation.providers.openai_responses import Responses
+from runspan.instrumentation.stopping import PAST_LAYERS
+from runspan.instrumentation.streams import ObjectCall, end_with
+from runspan.recording.context import Frame, Resumable
+from runspan.recording.exchange import Exchange
+from runspan.recording.model_call import Server
+from runspan.usage.prices import provider_named
+from runspan.usage.tokens import as_dict, as_list
+
+_FUNCTIONS: dict[str, tuple[type[Exchange], tuple[str, ...]]] = {
+    "completion": (ChatCompletions, ("model", "messages")),
+    "text_completion": (Completions, ("prompt", "model")),
+    "embedding": (Embeddings, ("model", "input")),
+    "responses": (Responses, ("input", "model")),
+}
+_CALL = "_runspan_call"
+_FOLLOWS = "_runspan_follows"
+_letting_limits_out = around(PAST_LAYERS.way_out)
+
+
+class _LiteLLMCall(ObjectCall):
+    reading = False
+
+    def returned(self, result: Any) -> None:
+        if hasattr(result, "__next__") or hasattr(result, "__anext__"):
+            guarded(self, self._follow, result)
+        elif as_dict(getattr(result, "_hidden_params", None)).get("cache_hit"):
+            self.exchange.from_cache = True
+        super().returned(result)
+
+    def _follow(self, stream: Any) -> None:
+        if self.inner_is_open and isinstance(self._inner, _LiteLLMCall):
+            self.ends_with_inner = True
+        else:
+            # Text completions wrap a chat stream.
+            stream = stream if _is_followed(stream) else getattr(stream, "completion_stream", None)
+            if not _is_followed(stream):
+                return
+            setattr(stream, _CALL, self)
+            cached = getattr(stream, "custom_llm_provider", None) == "cached_response"
+            self.exchange.from_cache = cached
+        end_with(stream, self)
+
+    def document(self, item: Any) -> dict[str, Any] | None:
+        document = as_dict(item)
+        if not self.streaming:
+            return document
+        # The SDK below reads the same chunks, and litellm guesses a stream's usage if it has none.
+        return None if self._inner is not None else document | {"usage": None}
+
+    def read_providers_usage(self, stream: Any) -> None:
+        """litellm keeps the counts that the provider sent, spread over the chunks."""
+        counts: dict[str, Any] = {}
+        for chunk in as_list(getattr(stream, "chunks", None)):
+            given = as_dict(getattr(chunk, "usage", None))
+            counts |= {key: value for key, value in given.items() if value}
+        counts.pop("total_tokens", None)
+        if counts and self._inner is None:
+            self.exchange.read_chunk({"usage": counts})
+
+
+class _Reading:
+    """Surrounds one `next()` on a stream. The request may be sent only now."""
+
+    def __init__(self, call: _LiteLLMCall, stream: Any) -> None:
+        self._call, self._stream, self._place = call, stream, Resumable(call)
+
+    def __enter__(self) -> None:
+        self._call.reading = True
+        self._place.__enter__()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        call = self._call
+        self._place.__exit__()
+        call.reading = False
+        if error is not None:
+            _let_go(call, self._stream)
+            call.end(None if isinstance(error, StopIteration | StopAsyncIteration) else error)
+
+
+def _let_go(call: _LiteLLMCall, stream: Any) -> None:
+    vars(stream).pop(_CALL, None)
+    guarded(call, call.read_providers_usage, stream)
+
+
+def _is_followed(stream: object) -> bool:
+    methods = (getattr(type(stream), name, None) for name in ("__next__", "__anext__"))
+    return any(hasattr(method, _FOLLOWS) for method in methods)
+
+
+def _next(original: Any) -> Any:
+    def next_chunk(stream: Any) -> Any:
+        if (call := vars(stream).get(_CALL)) is None or call.reading:
+            return original(stream)
+        with _Reading(call, stream):
+            chunk = original(stream)
+        call.yielded(chunk)
+        return chunk
+
+    async def anext_chunk(stream: Any) -> Any:
+        if (call := vars(stream).get(_CALL)) is None or call.reading:
+            return await original(stream)
+        with _Reading(call, stream):
+            chunk = await original(stream)
+        call.yielded(chunk)
+        return chunk
+
+    replacement = like(original, next_chunk, anext_chunk)
+    setattr(replacement, _FOLLOWS, True)
+    return replacement
+
+
+@contextmanager
+def _closing(stream: Any) -> Iterator[None]:
+    # A stream closes itself from inside a read, before we see its end or its error.
+    if (call := vars(stream).get(_CALL)) is not None and not call.reading:
+        _let_go(call, stream)
+        call.abandon()
+    yield
+
+
+def _as_layer(exchange: type[Exchange], positional: tuple[str, ...]) -> Wrap:
+    def begin(frame: Frame | None, /, *args: Any, **kwargs: Any) -> _LiteLLMCall | None:
+        # Each async function calls its sync twin, with a flag, to build the request.
+        if is_in_request(frame) or any(kwargs.get(f"a{name}") is True for name in _FUNCTIONS):
+            return None
+        request = dict(zip(positional, args, strict=False)) | kwargs
+        request["model"], server = _route(request)
+        call = _LiteLLMCall(frame, exchange(request), server, layered=True)
+        call.api_key = request.get("api_key")
+        return call
+
+    return layers(_letting_limits_out, as_step(PAST_LAYERS.way_in(begin)))
+
+
+def _route(request: dict[str, Any]) -> tuple[object, Server]:
+    """The model without its provider's prefix, and where the request goes.
+
+    litellm's own `get_llm_provider` prints, reads secrets and may even sign in.
+    """
+    litellm, model = sys.modules["litellm"], request.get("model")
+    provider = request.get("custom_llm_provider")
+    if isinstance(model, str):
+        model = litellm.model_alias_map.get(model, model)
+        prefix, _, rest = model.partition("/")
+        if rest and (prefix == provider if provider else prefix in litellm.provider_list):
+            provider, model = prefix, rest
+        provider = provider or litellm.model_cost.get(model, {}).get("litellm_provider")
+    provider = provider_named(provider) if isinstance(provider, str) else None
+    url = request.get("api_base") or request.get("base_url")
+    server = server_at(url) if isinstance(url, str) else Server(None)
+    return model, server if provider == "openai" and server.provider else server._replace(
+        provider=provider
+    )
+
+
+_CHAT, _RESPONSES = (
+    "litellm.litellm_core_utils.streaming_handler",
+    "litellm.responses.streaming_iterator",
+)
+PATCHES = [
+    *(
+        Patch("litellm", prefix + name, _as_layer(*reading), rebind=True)
+        for name, reading in _FUNCTIONS.items()
+        for prefix in ("", "a")
+    ),
+    Patch(_CHAT, "CustomStreamWrapper.__next__", _next),
+    Patch(_CHAT, "CustomStreamWrapper.__anext__", _next),
+    Patch(_CHAT, "CustomStreamWrapper.close", around(_closing), optional=True),
+    Patch(_CHAT, "CustomStreamWrapper.aclose", around(_closing), optional=True),
+    Patch(_RESPONSES, "SyncResponsesAPIStreamingIterator.__next__", _next),
+    Patch(_RESPONSES, "ResponsesAPIStreamingIterator.__anext__", _next),
+    Patch("litellm.router", "Router.async_function_with_fallbacks", _letting_limits_out),
+]

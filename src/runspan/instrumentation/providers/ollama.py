@@ -1,0 +1,114 @@
+"""The ollama SDK, and the format of Ollama's own API."""
+
+from functools import partial
+from typing import Any
+
+from runspan import conventions as names
+from runspan.instrumentation.driver import adapting, as_step, is_in_request, layers
+from runspan.instrumentation.hosts import server_at
+from runspan.instrumentation.patching import Patch
+from runspan.instrumentation.providers.openai_chat import ChatCompletions
+from runspan.instrumentation.streams import ObjectCall, follow_lazily
+from runspan.recording.context import Frame, current_frame
+from runspan.recording.exchange import Prompt, media_part, prompt_of_texts, settings_in
+from runspan.usage.tokens import Usage, as_dict, as_list, count
+
+_OPTIONS = {
+    "num_predict": names.MAX_TOKENS,
+    "temperature": names.TEMPERATURE,
+    "top_p": names.TOP_P,
+    "top_k": names.TOP_K,
+    "stop": names.STOP_SEQUENCES,
+    "frequency_penalty": names.FREQUENCY_PENALTY,
+    "presence_penalty": names.PRESENCE_PENALTY,
+    "seed": names.SEED,
+}
+
+
+class Chat(ChatCompletions):
+    """Its messages and tools are shaped like OpenAI's. The rest is its own."""
+
+    _calls = 0
+
+    def settings(self) -> dict[str, object]:
+        get = self.request.get
+        return settings_in(as_dict(get("options")), _OPTIONS) | {
+            names.REASONING_LEVEL: get("think"),
+            names.OUTPUT_TYPE: "json" if get("format") else None,
+        }
+
+    def prompt(self) -> Prompt:
+        prompt = super().prompt()
+        given = as_list(self.request.get("messages"))
+        for message, source in zip(prompt.messages, given, strict=True):
+            message["parts"] += [media_part("image") for _ in as_list(source.get("images"))]
+        return prompt
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        self.response_model = body.get("model")
+        message = as_dict(body.get("message")) or body
+        self.add_text(message.get("thinking"), kind="reasoning")
+        self.add_text(message.get("content") or message.get("response"))
+        for call in as_list(message.get("tool_calls")):
+            function = as_dict(as_dict(call).get("function"))
+            self._calls += 1
+            self.add_tool_call(self._calls, None, function.get("name"), function.get("arguments"))
+        if body.get("done"):
+            self.usage = Usage(count(body.get("prompt_eval_count")), count(body.get("eval_count")))
+            self.finish(body.get("done_reason"))
+            self.finished = True
+
+
+class Generate(Chat):
+    operation = names.TEXT_COMPLETION
+
+    def prompt(self) -> Prompt:
+        return prompt_of_texts(self.request.get("prompt"), self.request.get("system"))
+
+
+class Embed(Chat):
+    operation = names.EMBEDDINGS
+
+    def prompt(self) -> Prompt:
+        return prompt_of_texts(self.request.get("input") or self.request.get("prompt"))
+
+    def read_response(self, body: dict[str, Any]) -> None:
+        self.response_model = body.get("model")
+        self.usage = Usage(count(body.get("prompt_eval_count")))
+        self.add_vector(body.get("embedding") or next(iter(as_list(body.get("embeddings"))), None))
+
+
+_FORMATS = {
+    "/api/chat": Chat,
+    "/api/generate": Generate,
+    "/api/embed": Embed,
+    "/api/embeddings": Embed,
+}
+
+
+def _begin(frame: Frame | None, client: Any, path: str, body: Any) -> ObjectCall | None:
+    if path not in _FORMATS or is_in_request(frame):
+        return None
+    server = server_at(str(client._client.base_url), "ollama")
+    call = ObjectCall(frame, _FORMATS[path](as_dict(body)), server)
+    call.api_key = client._client.headers.get("authorization", "").removeprefix("Bearer ")
+    return call
+
+
+@as_step
+def _whole(frame: Frame | None, client: Any, *args: Any, **named: Any) -> ObjectCall | None:
+    return None if named.get("stream") else _begin(frame, client, args[-1], named.get("json"))
+
+
+@adapting
+def _streamed(reply: Any, client: Any, *args: Any, **named: Any) -> Any:
+    if not named.get("stream") or args[-1] not in _FORMATS:
+        return reply
+    begin = partial(_begin, current_frame(), client, args[-1], named.get("json"))
+    return follow_lazily(reply, begin)
+
+
+PATCHES = [
+    Patch("ollama._client", f"{client}._request", layers(_streamed, _whole))
+    for client in ("Client", "AsyncClient")
+]

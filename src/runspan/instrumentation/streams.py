@@ -1,0 +1,107 @@
+"""Follows replies that an SDK hands over as objects, where its HTTP response is out of reach."""
+
+import inspect
+import time
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, closing
+from typing import Any
+
+from runspan.instrumentation.driver import adapting, guarded
+from runspan.recording.context import Resumable, current_frame
+from runspan.recording.model_call import ModelCall
+from runspan.recording.wrapping import traced
+from runspan.usage.tokens import as_dict
+
+_END = object()
+
+
+class ObjectCall(ModelCall):
+    """Reads what its function returns or yields."""
+
+    def document(self, item: Any) -> dict[str, Any] | None:
+        """A reply or a chunk, as the exchange reads it."""
+        return as_dict(item)
+
+    def returned(self, result: Any) -> None:
+        try:
+            if not self.streaming and result is not None:
+                guarded(self, self._read, self.exchange.read_response, result)
+        finally:
+            if result is None or not self.streaming:  # None is how a generator ends
+                self.end()
+
+    def yielded(self, item: Any) -> None:
+        exchange = self.exchange
+        self.streaming, exchange.last_chunk_ns = True, time.time_ns()
+        guarded(self, self._read, exchange.read_chunk, item)
+        # The caller may run tools, or stop, without asking for the end of the stream.
+        if exchange.finished or exchange.error is not None:
+            self.end()
+
+    def _read(self, read: Callable[[dict[str, Any]], None], item: Any) -> None:
+        if document := self.document(item):
+            read(document)
+
+
+def _relay(source: Any, _begin: object) -> Iterator[Any]:
+    yield from source
+
+
+async def _arelay(source: Any, _begin: object) -> AsyncIterator[Any]:
+    async with aclosing(source):
+        async for item in source:
+            yield item
+
+
+_follow, _afollow = (
+    traced(relay, lambda args, _: args[1](), even_when_idle=True) for relay in (_relay, _arelay)
+)
+
+
+def follow_lazily(source: Any, begin: Callable[[], ObjectCall | None]) -> Any:
+    """For a generator that sends its request only when it is first read."""
+    return (_afollow if inspect.isasyncgen(source) else _follow)(source, begin)
+
+
+def follow(source: Any, call: ObjectCall) -> Any:
+    """For a generator over a reply that has begun to arrive."""
+    followed = follow_lazily(source, lambda: call)
+    end_with(followed, call)
+    return followed
+
+
+def end_with(stream: object, call: ModelCall) -> None:
+    """Keep the call open while `stream` is read, and no longer than the stream lives."""
+    call.streaming, call.exchange.last_chunk_ns = True, time.time_ns()
+    weakref.finalize(stream, call.abandon).atexit = False
+
+
+@adapting
+def staying_in_run(source: Any, *_: Any, **__: Any) -> Any:
+    """A lazy generator's requests belong to the run that made it, wherever it is read."""
+    if (frame := current_frame()) is None:
+        return source
+    if inspect.isasyncgen(source):
+        return _aresume(source, Resumable(frame))
+    return _resume(source, Resumable(frame)) if inspect.isgenerator(source) else source
+
+
+def _resume(source: Any, place: Resumable) -> Iterator[Any]:
+    with closing(source):
+        while True:
+            with place:
+                item = next(source, _END)
+            if item is _END:
+                return
+            yield item
+
+
+async def _aresume(source: Any, place: Resumable) -> AsyncIterator[Any]:
+    async with aclosing(source):
+        while True:
+            with place:
+                item = await anext(source, _END)
+            if item is _END:
+                return
+            yield item
