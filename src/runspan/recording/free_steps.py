@@ -15,14 +15,19 @@ from runspan.recording.ledger import Charge
 from runspan.recording.limits import RunStopped
 from runspan.recording.step import Step
 from runspan.redaction.text import cut
-from runspan.redaction.values import MAX_NAME_LEN
+from runspan.redaction.values import MAX_NAME_LEN, Cleaner, WholeKeys
 from runspan.usage.prices import CATALOGUE, Price
 from runspan.usage.tokens import Usage
 
 if TYPE_CHECKING:
     from runspan.recording.tracer import Tracer
 
-_NAMES = ("type", "tool", "status", "error_type", "finish_reason")
+# Names and ids are kept whole, whatever max_value_len and extra_secret_keys say.
+_NAMES: WholeKeys = {
+    **dict.fromkeys(("type", "tool", "status", "error_type", "finish_reason"), Cleaner.name),
+    "model": Cleaner.identifier,
+    "run_id": lambda _, run_id: cut(run_id, MAX_NAME_LEN),
+}
 _MAX_FIELDS = 2000
 
 
@@ -57,20 +62,11 @@ class FreeStep(Step):
         self._changed = False
 
     def _clean(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        cleaner = self.cleaner
-        cleaned: dict[str, Any] = cleaner.value(fields, items=_MAX_FIELDS, known=self.known_secrets)
+        cleaned = self.cleaner.value(
+            fields, items=_MAX_FIELDS, known=self.known_secrets, whole=_NAMES
+        )
         if type(cleaned) is not dict:
             raise TypeError("the fields of an event could not be read")
-        # Names and counts are kept whole, whatever max_value_len and the user's rules say.
-        for key in _NAMES:
-            if type(value := fields.get(key)) is str:
-                cleaned[key] = cleaner.name(value)
-        if type(model := fields.get("model")) is str:
-            cleaned["model"] = cleaner.identifier(model)
-        if type(run_id := fields.get("run_id")) is str:
-            cleaned["run_id"] = cut(run_id, MAX_NAME_LEN)
-        if type(index := fields.get("step_index")) is int and index.bit_length() < 64:
-            cleaned["step_index"] = index
         return cleaned
 
     def update(self, fields: Mapping[str, Any]) -> None:
@@ -107,7 +103,11 @@ class FreeStep(Step):
             if (cost := price.cost(usage)) is not None:
                 self.attributes[names.COST_USD] = cost
         if self.run is not None:
-            self.run.ledger.settle(Charge(usage, cost))
+            ledger = self.run.ledger
+            guessed = usage.partial and ledger.caps_spending
+            ledger.settle(
+                Charge.unseen(usage, cost, self._price()) if guessed else Charge(usage, cost)
+            )
 
 
 def record_event(event: Mapping[str, Any], outer: Frame | None, tracer: Tracer | None) -> None:

@@ -55,6 +55,7 @@ class Step(Frame):
         self.records = self.tracer is not None and not is_muted(outer)
         self.cleaner = self.tracer.cleaner if self.tracer else _DEFAULT_CLEANER
         self.attributes: Attributes = {}
+        self._known_secrets: set[str] = set()
         process.run_deferred()
 
     @property
@@ -197,15 +198,14 @@ class Step(Frame):
             self.span_events,
             self.error,
             self.kind,
-            context.trace_state.to_header() if len(context.trace_state) else "",
+            context.trace_state.to_header() if context.trace_state else "",
             self.tracer.service_name if self.tracer else None,
         )
 
     @property
     def known_secrets(self) -> set[str]:
         """Values seen under secret names in this run, to be masked wherever else they turn up."""
-        holder = self.run.root if self.run is not None else self
-        return vars(holder).setdefault("_known_secrets", set())  # type: ignore[no-any-return]
+        return (self.run.root if self.run is not None else self)._known_secrets
 
     def record_failure(self, error: BaseException) -> None:
         if self.records:

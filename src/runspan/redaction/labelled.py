@@ -45,6 +45,12 @@ _WHOLE_LINE_NAMES = ("authorization", "cookie", "passphrase", "connection_string
 _NO_SECRET = frozenset({"null", "none", "true", "false", "undefined", "str", "string", MASK})
 
 
+def may_hold_label(text: str) -> bool:
+    return (
+        ":" in text or "=" in text or "(" in text or "<" in text or "--" in text or " is " in text
+    )
+
+
 def label_positions(lowered: str, needle: str) -> list[int]:
     """Where `needle` is in a word that may be a label, which in prose it seldom is."""
     pattern = _possible_label(needle, "--" in lowered)
@@ -176,7 +182,7 @@ RULES = (
         re.compile(r"(-----BEGIN[A-Z0-9 ]{0,32} PRIVATE KEY(?s:.*?)(?:-----END[A-Z0-9 ]*+-*+|\Z))"),
     ),
     Rule(
-        "hook",
+        ".com/",
         re.compile(
             r"(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks"
             r"|webhook\.office\.com/webhookb2|hooks\.zapier\.com/hooks/catch)/([\w/@-]{8,}+)"
@@ -196,3 +202,8 @@ RULES = (
         re.compile(r"""\\(?i:users)\\++(?:([^\\/\r\n"':*]{1,64}+)(?=\\)|([^\s\\/"':;,)*]++))"""),
     ),
 )
+_RULES_FOR_WORDS = tuple(rule for rule in RULES if rule.needle.replace(" ", "").isalpha())
+
+
+def rules_for(text: str) -> tuple[Rule, ...]:
+    return RULES if "/" in text or "\\" in text else _RULES_FOR_WORDS

@@ -17,7 +17,7 @@ from runspan import conventions as names
 from runspan.guard import RunspanError, contain
 from runspan.redaction.labelled import MASK
 from runspan.redaction.text import BUILT_IN, Redactor, redactor_for
-from runspan.redaction.values import MAX_DEPTH, WITHHELD, Cleaner
+from runspan.redaction.values import MAX_DEPTH, WITHHELD
 
 ALREADY_CLEAN = "_runspan_clean"
 """Set on a span of ours to `(redactor, attributes)`, so that those values are not read twice."""
@@ -70,12 +70,10 @@ def _mask_span(span: Span, redactor: Redactor) -> None:
         added = {key: value for key, value in attributes.items() if clean.get(key) != value}
         masked = {key: value for key, value in attributes.items() if key not in added}
         masked |= mask_attributes(added, redactor)
-    name = span.name
-    name = Cleaner(redactor).name(name) if len(name) < 200 else redactor.mask(name)
-    status = span.status
+    name, status = redactor.mask(span._name), span._status
     if status.description:
         status = Status(status.status_code, redactor.mask(str(status.description)))
-    if masked == attributes and name == span.name and status is span.status:
+    if masked == attributes and name == span._name and status is span._status:
         if not span._events and not span._links:
             return
     events = [
@@ -111,7 +109,7 @@ def mask_attributes(
 ) -> dict[str, Any]:
     """Another library's attributes, masked but neither cut nor searched for unlabelled tokens."""
     masked = {}
-    mask_name = Cleaner(redactor).name
+    mask_name = redactor.mask
     for key, value in (attributes or {}).items():
         if key == names.RUN_ID:
             masked[key] = value

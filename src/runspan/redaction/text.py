@@ -15,6 +15,7 @@ _LOOKAHEAD_FOR_EXTRA_PATTERNS = 4096
 _SHORTEST_SECRET_TEXT = 6
 _URL_COMPONENT = re.compile(r"[\w%+.~*/-]{12,}+(?:@\Z)?")
 _MAX_REMEMBERED = 16_384
+_PERCENT_ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -70,7 +71,8 @@ class Redactor:
         for secret in known:
             hits += [Hit(at, at + len(secret)) for at in _positions(window, secret[:_LOOKAHEAD])]
         if not hits:
-            return cut(text, limit)
+            fits = limit is None or len(text) <= limit
+            return text if fits and text.isascii() else cut(text, limit)
         kept = len(text) if limit is None else min(limit, len(text))
         pieces: list[str] = []
         passed = 0
@@ -95,18 +97,19 @@ class Redactor:
         # One "?" for each other character keeps every offset, which lower() alone may not.
         plain = text if text.isascii() else text.encode("ascii", "replace").decode()
         lowered = plain.lower()
-        hits += tokens.by_shape(plain, unlabelled=unlabelled)
+        if len(plain) >= tokens.SHORTEST_KEY:
+            hits += tokens.by_shape(plain, unlabelled=unlabelled)
         if "sk-" in plain:
             hits += tokens.sk_keys(plain)
-        for needle in keys.NEEDLES:
+        for needle in keys.NEEDLES if labelled.may_hold_label(plain) else ():
             if needle in lowered and (starts := labelled.label_positions(lowered, needle)):
                 hits += labelled.after_labels(text, starts, self.label_of)
-        for needle, pattern, accepts in labelled.RULES:
+        for needle, pattern, accepts in labelled.rules_for(plain):
             if needle in lowered:
                 for match in pattern.finditer(text):
                     if accepts(match[match.lastindex or 0]):
                         hits.append(Hit(*match.span(match.lastindex or 0)))
-        if decodings and "%" in plain:
+        if decodings and "%" in plain and _PERCENT_ESCAPE.search(plain):
             for word in _URL_COMPONENT.finditer(plain):
                 if "%" in word[0] and (decoded := unquote_plus(word[0])) != word[0]:
                     if self._find(decoded, False, decodings - 1):

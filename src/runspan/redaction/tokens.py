@@ -49,7 +49,8 @@ _RANDOM_STRETCH = re.compile(r"[A-Za-z0-9]{16}")
 
 _TOKEN_CHARACTERS = (string.ascii_letters + string.digits + "_-+/=.~:").encode()
 _SHAPES = bytes(ord("x") if byte in _TOKEN_CHARACTERS else ord(" ") for byte in range(256))
-_SHORTEST_KEY = "x" * 16
+SHORTEST_KEY = 16
+_LONG_WORD = "x" * SHORTEST_KEY
 
 _CANDIDATE = re.compile(r"[A-Za-z0-9_+/-]{32,}+={0,2}+")
 _OBJECT_ID = re.compile(
@@ -83,7 +84,7 @@ def by_shape(text: str, *, unlabelled: bool) -> list[Hit]:
     """Keys in ASCII `text`. Prose has few words long enough, and only those meet a regex."""
     hits = []
     shapes = text.encode().translate(_SHAPES).decode()
-    start = shapes.find(_SHORTEST_KEY)
+    start = shapes.find(_LONG_WORD)
     while start >= 0:
         end = shapes.find(" ", start)
         end = len(text) if end < 0 else end
@@ -92,7 +93,7 @@ def by_shape(text: str, *, unlabelled: bool) -> list[Hit]:
             for match in _CANDIDATE.finditer(text, start, end):
                 if _is_random(match[0][:256]) and not _is_named_as_id(text, match):
                     hits.append(Hit(*match.span()))
-        start = shapes.find(_SHORTEST_KEY, end)
+        start = shapes.find(_LONG_WORD, end)
     return hits
 
 

@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum
 from functools import lru_cache
 from types import SimpleNamespace
@@ -27,6 +27,10 @@ _PRINTABLE_MODULES = frozenset(
     {"datetime", "decimal", "fractions", "uuid", "pathlib", "ipaddress", "zoneinfo"}
 )
 
+_PLAIN = Label.PLAIN
+WholeKeys = Mapping[str, Callable[["Cleaner", str], str]]
+_NO_KEYS: WholeKeys = {}
+
 
 class Cleaner:
     """One tracer's rules for what may be recorded. With no redactor, values are only bounded."""
@@ -46,17 +50,25 @@ class Cleaner:
 
     def name(self, name: str) -> str:
         """A key, or the name of a tool, run or user: never taken for a token by its look alone."""
-        return _clean_name(self.redactor, name)
+        if type(name) is str and len(name) <= MAX_NAME_LEN:
+            return _mask_short_name(self.redactor, name)
+        return _mask_name(self.redactor, self._as_text(name))
 
     def identifier(self, name: str) -> str:
         """A model's name or a provider's id, which a user's own patterns do not touch either."""
-        return _clean_name(self.redactor and BUILT_IN, name)
+        if type(name) is str and len(name) <= MAX_NAME_LEN:
+            return _mask_short_name(self.redactor and BUILT_IN, name)
+        return _mask_name(self.redactor and BUILT_IN, self._as_text(name))
+
+    def _as_text(self, name: object) -> str:
+        """An id may be a number, a UUID or an enum."""
+        return str(name if type(name) is str else self.value(name, limit=MAX_NAME_LEN, items=20))
 
     def unique_identifier(self, name: str) -> str:
         """An id that is never seen twice, and so is not worth remembering."""
         if type(name) is str and _PROVIDER_ID.fullmatch(name):
             return name
-        return _mask_name(self.redactor and BUILT_IN, str(name))
+        return _mask_name(self.redactor and BUILT_IN, self._as_text(name))
 
     def value(
         self,
@@ -66,50 +78,63 @@ class Cleaner:
         items: int = 2000,
         characters: int | None = None,
         known: set[str] | None = None,
+        whole: WholeKeys = _NO_KEYS,
     ) -> Any:
         """A copy of `value` with at most `items` parts and about `characters` of text in all.
 
         Secrets in `known` are masked wherever they appear; those found under keys join it.
+        `whole` says how to clean the text under some top-level keys, which is not cut short.
         """
         limit = self.max_len if limit is None else limit
         if type(value) is str:
             return self.text(value, limit, tuple(known) if known else ())
         characters = max(65_536, 4 * limit) if characters is None else characters
-        return _Walk(self, limit, items, characters, known).clean(value, 0)
-
-
-def _clean_name(redactor: Redactor | None, name: str) -> str:
-    if type(name) is not str:
-        name = str.__str__(name) if isinstance(name, str) else str(name)
-    return (_mask_short_name if len(name) <= MAX_NAME_LEN else _mask_name)(redactor, name)
+        return _Walk(self, limit, items, characters, known, whole).clean(value, 0)
 
 
 def _mask_name(redactor: Redactor | None, name: str) -> str:
     return cut(name, MAX_NAME_LEN) if redactor is None else redactor.mask(name, MAX_NAME_LEN)
 
 
+def _read_key(redactor: Redactor | None, key: str) -> tuple[str, Label]:
+    return _mask_name(redactor, key), redactor.label_of(key[-MAX_NAME_LEN:]) if redactor else _PLAIN
+
+
 _mask_short_name = lru_cache(maxsize=4096)(_mask_name)
+_read_short_key = lru_cache(maxsize=4096)(_read_key)
 
 
 class _Walk:
-    __slots__ = ("characters", "cleaner", "items", "known", "limit", "open_containers")
+    __slots__ = ("characters", "cleaner", "items", "known", "limit", "open_containers", "whole")
 
     def __init__(
-        self, cleaner: Cleaner, limit: int, items: int, characters: int, known: set[str] | None
+        self,
+        cleaner: Cleaner,
+        limit: int,
+        items: int,
+        characters: int,
+        known: set[str] | None,
+        whole: WholeKeys,
     ) -> None:
         self.cleaner = cleaner
         self.limit = limit
         self.items = items
         self.characters = characters
         self.known = known
+        self.whole = whole
         self.open_containers: list[int] = []
 
-    def clean(self, value: Any, depth: int) -> Any:
+    def clean(self, value: Any, depth: int, unlabelled: bool = True) -> Any:
         self.items -= 1
         kind = type(value)
         if kind is str:
-            self.characters -= min(len(value), self.limit)
-            return self.cleaner.text(value, self.limit, tuple(self.known) if self.known else ())
+            if (redactor := self.cleaner.redactor) is None:
+                value = cut(value, self.limit)
+            else:
+                known = tuple(self.known) if self.known else ()
+                value = redactor.mask(value, self.limit, unlabelled=unlabelled, known=known)
+            self.characters -= len(value)
+            return value
         if value is None or kind is bool:
             return value
         if kind is int:
@@ -148,6 +173,7 @@ class _Walk:
     def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         cleaned: dict[str, Any] = {}
         cleaner, redactor = self.cleaner, self.cleaner.redactor
+        whole = self.whole if depth == 0 else _NO_KEYS
         for key, value in mapping.items():
             if self.items <= 0 or self.characters <= 0:
                 cleaned[_MORE] = f"+{len(mapping) - len(cleaned)} more"
@@ -156,23 +182,22 @@ class _Walk:
                 key = (
                     key.decode("latin-1") if type(key) is bytes else str(self.clean(key, depth + 1))
                 )
-            name = cleaner.name(key)
+            name, label = (_read_short_key if len(key) <= MAX_NAME_LEN else _read_key)(
+                redactor, key
+            )
             self.characters -= len(name)
             if name in cleaned:  # two keys that mask or print alike
                 name = f"{name}#{len(cleaned)}"
-            if redactor is None:
-                cleaned[name] = self.clean(value, depth + 1)
-                continue
             if key == "value" and type(named := mapping.get("name", mapping.get("key"))) is str:
-                key = named  # {"name": "DB_PASSWORD", "value": ...}
-            label = redactor.label_of(key)
-            if label is Label.IDENTIFIER and type(value) is str and len(value) <= MAX_NAME_LEN:
-                self.items -= 1
-                cleaned[name] = cleaner.name(value)
-            elif label is not Label.PLAIN and redactor.hides(key, value):
+                key, label = named, _read_key(redactor, named)[1]  # {"name": "TOKEN", "value": …}
+            if key in whole and type(value) is str:
+                cleaned[name] = whole[key](cleaner, value)
+            elif label is _PLAIN:
+                cleaned[name] = self.clean(value, depth + 1)
+            elif redactor is not None and redactor.hides(key, value):
                 cleaned[name] = self._hide(value)
             else:
-                cleaned[name] = self.clean(value, depth + 1)
+                cleaned[name] = self.clean(value, depth + 1, label is not Label.IDENTIFIER)
         return cleaned
 
     def _sequence(self, sequence: Collection[Any], depth: int) -> list[Any]:
