@@ -23,7 +23,7 @@ from runspan.events.lifecycle_summary import TraceSummary, send_trace, summarize
 from runspan.recording.context import Resumable, current_frame, tracer_for
 from runspan.recording.hooks import Hook, checked_hooks, listens
 from runspan.recording.limits import RunLimits, checked_limits
-from runspan.recording.runs import Run, RunOptions, patch_clients_for
+from runspan.recording.runs import Run, RunOptions, open_frame, patch_clients_for
 from runspan.recording.tracer import Tracer
 from runspan.recording.wrapping import traced
 
@@ -215,7 +215,7 @@ class _Turn:
             raise ValueError("a stream yields text: read agent.last_run after it for the rest")
         self._agent, self._waiter, self._text = agent, waiter, text
         self.stream, self._result_format = stream, result_format
-        self._frame, self._otel = current_frame(), otel_context.get_current()
+        self._frame, self._otel = open_frame(current_frame()), otel_context.get_current()
         patch_clients_for(agent.limits)
         tracer = agent.tracer or tracer_for(self._frame)
         self._options = RunOptions(
@@ -236,7 +236,7 @@ class _Turn:
 
     def _begin(self, *_: object) -> Run:
         with Resumable(self._frame, self._otel):
-            self._slot.run = Run(self._options, self._frame)
+            self._slot.run = Run(self._options, self._frame, late=True)
         return self._slot.run
 
     def pieces(self) -> AsyncGenerator[str, None]:

@@ -67,7 +67,7 @@ class _Use:
         try:
             work = await self._prepare()
         except (InvalidArguments, HookBlocked, _Rejected) as refusal:
-            return self._refuse(self._begin(), refusal)
+            return self._refuse(self._begin(), refusal, _REFUSALS[type(refusal)])
         call = self._begin()
         try:
             with Resumable.inside(call):
@@ -75,7 +75,7 @@ class _Use:
                 result = await self._ask_hooks(_AFTER, copy.deepcopy(self._arguments), result)
             text = self._describe(result)
         except HookBlocked as refusal:
-            return self._refuse(call, refusal)
+            return self._refuse(call, refusal, "withheld")
         except BaseException as error:
             call.end(error)
             raise
@@ -90,6 +90,9 @@ class _Use:
         if (tool := self._box.tools.get(self._name)) is None:
             known = ", ".join(self._box.tools) or "none"
             raise InvalidArguments(f"there is no tool {self._name!r}; the tools are: {known}")
+        if self._run.records and self._run.options.hooks:
+            # Learn the secrets among the arguments now, since a hook's reason may quote them.
+            self._run.cleaner.value(self._arguments, known=self._run.known_secrets)
         self._arguments = await self._ask_hooks(_BEFORE, self._arguments)
         work = tool.bind(self._arguments)
         if not tool.requires_confirmation or self._box.reviewer is None:
@@ -156,9 +159,9 @@ class _Use:
         except ValueError:  # a cycle, or bytes that are no text
             return str(result)
 
-    def _refuse(self, call: ToolCall, refusal: Exception) -> str:
+    def _refuse(self, call: ToolCall, refusal: Exception, status: str) -> str:
         text = f"Error: {refusal}"
-        call.returned(text, _REFUSALS[type(refusal)])
+        call.returned(text, status)
         return text
 
 

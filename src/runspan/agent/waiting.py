@@ -30,7 +30,7 @@ class Waiter:
         """The result of a function that may block, or may be async."""
         if inspect.iscoroutinefunction(function):
             return await function()
-        return await self.result(await asyncio.to_thread(function))
+        return await self.result(await asyncio.to_thread(_without_stop_iteration, function))
 
     async def close(self, stream: object) -> None:
         if hasattr(stream, "aclose"):
@@ -58,6 +58,13 @@ class _BlockingWaiter(Waiter):
 
 
 SUSPENDING, BLOCKING = Waiter(), _BlockingWaiter()
+
+
+def _without_stop_iteration(function: Callable[[], T]) -> T:
+    try:
+        return function()
+    except StopIteration as error:  # a future cannot hold it, and would never finish
+        raise RuntimeError("the function raised StopIteration") from error
 
 
 async def _outcome(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:

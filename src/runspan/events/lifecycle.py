@@ -15,7 +15,7 @@ LifecycleEvent = dict[str, Any]
 
 _ENVELOPE = ("type", "run_id", "step_index", "otel_trace_id", "span_id", "parent_span_id")
 # A call that was refused has no result.
-_REFUSALS = {
+REFUSALS = {
     "invalid_args": "tool_arguments",
     "denied": "tool_guardrail",
     "rejected": "tool_guardrail",
@@ -130,7 +130,7 @@ def _tool_moments(step: Span, event: Event) -> Iterator[_Moment]:
     output = event.get("result")
     if output is not None and not isinstance(output, str):
         output = orjson.dumps(output).decode()
-    if stage := _REFUSALS.get(step.status):
+    if stage := REFUSALS.get(step.status):
         yield _Moment(step.end_ns, "error", {"stage": stage, "tool": name, "error": output})
         return
     result = {

@@ -49,7 +49,10 @@ def summarize_trace(
     """`pricing` gives the rates for all of `usage`, in place of `cost_usd`."""
     usage = usage or Usage(0, 0)
     if pricing is not None:
-        price = PriceBook({"pricing": pricing}).find(None, "pricing")
+        try:
+            price = PriceBook({"": pricing}).find(None, "")
+        except ValueError as error:
+            raise ValueError(str(error).replace("prices['']", "pricing")) from None
         cost_usd = price.cost(replace(usage, partial=False)) if price else None
 
     def data_of(kind: str) -> list[dict[str, Any]]:

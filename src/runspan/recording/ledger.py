@@ -35,11 +35,16 @@ class Charge(NamedTuple):
     """With no cost and no estimate either, a cost cap can no longer be kept, and stops the run."""
 
     @classmethod
-    def unseen(cls, usage: Usage, cost_usd: float | None, price: Price | None) -> Charge:
+    def unseen(
+        cls, usage: Usage, cost_usd: float | None, price: Price | None, stated_total: int = 0
+    ) -> Charge:
         """For a call whose text runspan never saw."""
         guess = Usage(
             ASSUMED_TOKENS if usage.input_tokens is None else usage.input_tokens,
             ASSUMED_TOKENS if usage.output_tokens is None else usage.output_tokens,
+        )
+        guess.output_tokens = max(
+            guess.output_tokens or 0, stated_total - (guess.input_tokens or 0)
         )
         return cls(usage, cost_usd, guess.total_tokens or 0, price.cost(guess) if price else None)
 
@@ -151,8 +156,8 @@ class Ledger:
 
     def _check(self, limit: str, allowed: float | None, used: float, reached: bool = True) -> None:
         if allowed is not None and (used >= allowed if reached else used > allowed):
-            shown = used if isinstance(used, int) else f"{used:.6f}".rstrip("0").rstrip(".")
-            message = f"run {self._run_name!r} hit its limit {limit}={allowed}: {shown} used"
+            figures = f"{limit}={_figure(allowed)}: {_figure(round(used, 6) or used)} used"
+            message = f"run {self._run_name!r} hit its limit {figures}"
             self._refuse(RunLimitExceeded(message, limit, allowed, used))
 
     def _refuse_unpriced(self, model: str | None, allowed: float) -> NoReturn:
@@ -173,7 +178,7 @@ class Ledger:
         )
 
     def _refuse_cost(self, problem: str, allowed: float) -> NoReturn:
-        message = f"run {self._run_name!r} has max_cost_usd={allowed}, but {problem}"
+        message = f"run {self._run_name!r} has max_cost_usd={_figure(allowed)}, but {problem}"
         self._refuse(RunLimitExceeded(message, "max_cost_usd", allowed))
 
     def _refuse(self, refusal: RunStopped, cause: Exception | None = None) -> NoReturn:
@@ -210,6 +215,11 @@ class Ledger:
             names.RUN_COST_PARTIAL: self.cost_partial or None,
         }
         return {name: total for name, total in totals.items() if total is not None}
+
+
+def _figure(number: float) -> str:
+    """Never in scientific notation, which small sums of dollars would get."""
+    return f"{number:.9f}".rstrip("0").rstrip(".")
 
 
 def _renew_lock() -> None:

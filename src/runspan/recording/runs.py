@@ -95,12 +95,10 @@ class Run(Call):
     `record`, `set_reply`, `feedback`, `export_trace`, `summarize_trace` and `export_trace_to`.
     """
 
-    def __init__(self, options: RunOptions, outer: Frame | None) -> None:
+    def __init__(self, options: RunOptions, outer: Frame | None, *, late: bool = False) -> None:
+        """A `late` run was asked for while `outer` was open, and is part of it even now."""
         enclosing = outer.run if outer is not None else None
-        while outer is not None and outer.run is not None and outer.run.ended:
-            # Work that outlives a run, and starts one of its own, is not bound by the old limits.
-            outer = outer.run.outer
-        super().__init__(outer, options.tracer)
+        super().__init__(outer if late else open_frame(outer), options.tracer)
         self.options = options
         self.parent = parent = self.run
         self.run = self
@@ -306,6 +304,13 @@ def run(
             *(conversation_id, parent_trace_id, run_group_id, metadata),
         )
     )
+
+
+def open_frame(frame: Frame | None) -> Frame | None:
+    """Work that outlives a run, and starts one of its own, is not bound by the old limits."""
+    while frame is not None and frame.run is not None and frame.run.ended:
+        frame = frame.run.outer
+    return frame
 
 
 def patch_clients_for(limits: RunLimits | None) -> None:
