@@ -23,7 +23,9 @@ def contain(activity: str, error: Exception, *, strict: bool = False) -> None:
     if strict:
         raise error
     swallowed[activity] += 1
-    warn_once(f"{activity} failed: {_describe(error)}", key=f"{activity} {type(error)}")
+    message = f"{activity} failed: {describe(error)}"
+    # Our own errors differ by their words. One fault elsewhere may be worded in several ways.
+    warn_once(message, key=None if isinstance(error, RunspanError) else f"{activity} {type(error)}")
 
 
 def warn_once(message: str, *, key: str | None = None) -> None:
@@ -44,12 +46,17 @@ def within(timeout: float, flush: Callable[[], bool]) -> bool:
             contain("flushing", error)
 
     thread = threading.Thread(target=attempt, name="runspan flush", daemon=True)
-    thread.start()
-    thread.join(timeout)
+    try:
+        thread.start()
+    except RuntimeError:  # Python 3.12 starts no thread during exit
+        attempt()
+    else:
+        thread.join(min(timeout, threading.TIMEOUT_MAX))
     return any(succeeded)
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
+    """The cause of an error, in words that are safe to log."""
     # Any other message may quote the very value that could not be cleaned.
     if isinstance(error, RunspanError) or type(error).__module__ == "sqlite3":
         return str(error)

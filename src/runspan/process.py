@@ -1,12 +1,15 @@
 """The moments in a process's life that a tracer must survive: garbage collection, fork and exit."""
 
 import atexit
+import functools
 import gc
 import os
+import signal
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from runspan.guard import contain
@@ -18,6 +21,7 @@ _deferred: deque[Callable[[], object]] = deque()
 _exit_tasks: list[tuple[int, Callable[[], object]]] = []
 _collecting_thread: int | None = None
 _armed = False
+_killing_itself = False
 
 
 def in_collector() -> bool:
@@ -62,16 +66,79 @@ def arm(*, again: bool = False) -> None:
     _armed = True
     if _note_collection not in gc.callbacks:
         gc.callbacks.append(_note_collection)
+        signal.raise_signal = _finishing_first(signal.raise_signal)
     atexit.unregister(_exit)
     atexit.register(_exit)
-    if in_worker_process():
-        # A multiprocessing child leaves by os._exit, which skips atexit.
-        sys.modules["multiprocessing.util"].Finalize(None, _exit, exitpriority=-100)
+    if (util := sys.modules.get("multiprocessing.util")) is not None:
+        if _is_worker():
+            _watch_worker()
+        elif not again:  # a fork server's child imports the program before it knows what it is
+            util.register_after_fork(_watch_worker, lambda watch: watch())
 
 
-def in_worker_process() -> bool:
+def skips_atexit() -> bool:
+    """Whether the process is ending in a way that other libraries' exit handlers will miss."""
+    return _killing_itself or _is_worker()
+
+
+def is_pool_worker() -> bool:
+    """Leaving `with Pool()` kills its workers, the moment that their last result is in."""
+    return _is_worker() and sys.modules["multiprocessing.process"].current_process().daemon
+
+
+def _is_worker() -> bool:
     module = sys.modules.get("multiprocessing.process")
     return module is not None and module.parent_process() is not None
+
+
+def _watch_worker() -> None:
+    # A multiprocessing child leaves by os._exit, which skips atexit.
+    sys.modules["multiprocessing.util"].Finalize(None, _exit_worker, exitpriority=-100)
+
+
+def _exit_worker() -> None:
+    # Unlike atexit, a worker's finalisers run before its threads have finished.
+    def exit_after_threads() -> None:
+        while threads := _other_threads():
+            threads[0].join()
+        _exit()
+
+    if _other_threads():
+        with suppress(RuntimeError):
+            threading.Thread(target=exit_after_threads, name="runspan exit", daemon=False).start()
+            return
+    _exit()
+
+
+def _other_threads() -> list[threading.Thread]:
+    ours = (threading.current_thread(), threading.main_thread())
+    return [
+        thread
+        for thread in threading.enumerate()
+        if not thread.daemon and thread.is_alive() and thread not in ours
+        if thread.name != "runspan exit"
+    ]
+
+
+def _finishing_first(raise_signal: Callable[[int], None]) -> Callable[..., None]:
+    """uvicorn ends a graceful stop by raising SIGTERM again, unhandled, which skips atexit.
+
+    No handler is installed: one would be in the application's way, and uvicorn would remove it.
+    """
+
+    @functools.wraps(raise_signal)
+    def finish_and_raise(number: int, /) -> None:
+        global _killing_itself
+        try:
+            if number in (signal.SIGTERM, signal.SIGINT):
+                if signal.getsignal(number) is signal.SIG_DFL:
+                    _killing_itself = True
+                    _exit()
+        finally:
+            raise_signal(number)
+            _killing_itself = False
+
+    return finish_and_raise
 
 
 def _note_collection(phase: str, _info: dict[str, Any]) -> None:
@@ -83,11 +150,12 @@ def _exit() -> None:
     global _armed
     if not _armed:
         return
-    for _, task in [(END_SPANS, run_deferred), *sorted(_exit_tasks, key=lambda entry: entry[0])]:
-        try:
-            task()
-        except Exception as error:
-            contain("finishing at exit", error)
+    for stage in (END_SPANS, DELIVER):
+        for task in [run_deferred, *[task for when, task in _exit_tasks if when == stage]]:
+            try:
+                task()
+            except Exception as error:
+                contain("finishing at exit", error)
     _armed = False
 
 

@@ -4,17 +4,21 @@ The SDK's batch processor is not used: it ignores flush timeouts, drops most of 
 on a batch after a few seconds, and batches by count where receivers limit bytes.
 """
 
+import math
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from itertools import islice
 from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Generic, TypeVar
 
 from runspan import process
-from runspan.guard import RunspanError, contain, logger, warn_once
-from runspan.spans import Span
+from runspan.exporters.routes import entropy
+from runspan.guard import RunspanError, contain, describe, logger, warn_once
 
 MAX_QUEUED_BYTES = 128 * 2**20
 MAX_BATCH_BYTES = 2**20 - 2**14  # even as four-byte characters, under gRPC's default of 4 MiB
@@ -22,18 +26,37 @@ RETRY_FOR_SECONDS = 300.0
 EXIT_PATIENCE_SECONDS = 2.0
 """How long exit waits with nothing being delivered."""
 MAX_EXIT_SECONDS = 30.0
-_LONGEST_PAUSE_SECONDS = 5.0
+_FIRST_PAUSE_SECONDS, _HURRIED_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.2, 5.0
+_ROUTINE_TROUBLE_SECONDS = 0.75
+_NO_ANSWER = "the destination did not answer in time"
+
+send_deadline: ContextVar[float] = ContextVar("runspan.send_deadline", default=math.inf)
+"""When `send` must give up, on the monotonic clock, because a caller is held up by it."""
+
+Record = TypeVar("Record")
 
 
-class TryAgain(RunspanError):
-    """The batch was not taken, for a reason that may pass."""
+class NotTaken(RunspanError):
+    """The destination took none of the batch."""
+
+    status: int | str | None = None
+    """The HTTP status or the name of the gRPC code, if there was one."""
 
 
-_batchers: weakref.WeakSet["Batcher"] = weakref.WeakSet()
+class TryAgain(NotTaken):
+    """The reason may pass, though not before `after` seconds."""
+
+    def __init__(self, cause: str, after: float = 0.0) -> None:
+        super().__init__(cause)
+        self.after = after
 
 
-class Batcher:
-    """`send` returns how many spans of the batch it lost, or raises if it took none.
+class TooLarge(NotTaken):
+    """Smaller batches may be taken."""
+
+
+class Batcher(Generic[Record]):
+    """`send` returns how many records of the batch it lost, or raises if it took none.
 
     The thread holds no reference to `owner`, and ends once that is gone and the queue is empty.
     """
@@ -41,28 +64,43 @@ class Batcher:
     def __init__(
         self,
         owner: object,
-        send: Callable[[list[Span]], int],
+        send: Callable[[list[Record]], int],
         *,
         delay: float,
-        batch_spans: int = 512,
+        batch_records: int = 512,
+        batch_bytes: int = MAX_BATCH_BYTES,
+        queue_records: float = math.inf,
+        noun: str = "span",
         on_stop: Callable[[], object] = lambda: None,
     ) -> None:
-        self._name = type(owner).__name__
-        self._send, self._on_stop = send, on_stop
-        self._delay, self._batch_spans = delay, batch_spans
+        self.dropped = 0
+        self._name, self._noun = type(owner).__name__, noun
+        self._send, self._on_stop, self._delay = send, on_stop, delay
+        self._batch_records = int(min(batch_records, queue_records))
+        self._batch_bytes, self._queue_records = batch_bytes, queue_records
         self._reset()
-        _batchers.add(self)
+        _batchers[self] = None
         weakref.finalize(owner, self._stop).atexit = False
 
     def _reset(self) -> None:
-        self.dropped = 0
-        self._queue: deque[tuple[Span, int]] = deque()
-        self._queued_bytes = self._accepted = self._settled = self._awaited = 0
+        self._queue: deque[tuple[Record, int]] = deque()  # a record stays until it is settled
+        self._queued_bytes = self._settled = self._awaited = self._unreported = 0
         self._lock = threading.RLock()  # re-entrant, for a signal handler that flushes
         self._progress = threading.Condition(self._lock)
+        self._sending = threading.Lock()
         self._wake: SimpleQueue[None] = SimpleQueue()  # the one kind of queue a finaliser may use
         self._running = self._stopping = False
-        self._cause = "the destination did not answer"
+        self._cause = _NO_ANSWER
+        self._delivered_at = self._hurried_until = 0.0
+        self._failing_since = self._failed_at = self._pause = self._asked_pause = 0.0
+
+    @property
+    def idle(self) -> bool:
+        return not self._queue
+
+    @property
+    def failing(self) -> bool:
+        return self._pause > 0
 
     def start(self) -> None:
         if self._running and not self._stopping:
@@ -71,134 +109,191 @@ class Batcher:
             self._stopping = False
             if not self._running:
                 process.arm()
-                threading.Thread(
-                    target=self._work, name=f"runspan {self._name}", daemon=True
-                ).start()
                 self._running = True
+                try:
+                    name = f"runspan {self._name}"
+                    threading.Thread(target=self._work, name=name, daemon=True).start()
+                except RuntimeError:
+                    # Python 3.12 starts no thread during exit. Whoever waits will do the sending.
+                    self._running = False
 
-    def put(self, span: Span) -> None:
-        size = span.approximate_bytes()
+    def put(self, record: Record, size: int) -> None:
         with self._lock:
-            if self._queued_bytes + size > MAX_QUEUED_BYTES:
-                raise RunspanError(f"its queue is full ({self._cause})")
-            self.start()
-            self._queue.append((span, size))
+            queued = len(self._queue)
+            if self._queued_bytes + size > MAX_QUEUED_BYTES or queued >= self._queue_records:
+                self._unreported += 1
+                raise RunspanError("its queue is full, so new records are dropped")
+            self._queue.append((record, size))
             self._queued_bytes += size
-            self._accepted += 1
-            if len(self._queue) in (1, self._batch_spans):
-                self._wake.put(None)
+            self.start()
+            if not queued or self._has_full_batch():
+                self._nudge()
 
     def flush(self, timeout: float) -> bool:
-        dropped, target = self.dropped, self._hurry()
-        with self._progress:
-            done = self._progress.wait_for(lambda: self._settled >= target, timeout)
-        return done and self.dropped == dropped
+        dropped, deadline = self.dropped, monotonic() + timeout
+        return self._wait(self.hurry(), lambda: deadline) and self.dropped == dropped
 
     def close(self) -> None:
-        _drain([self])
+        self._drain(self.hurry(), monotonic())
         self._stop()
 
-    def _hurry(self) -> int:
-        self._awaited = target = self._accepted
-        if self._settled < target:
+    def hurry(self) -> int:
+        """Have what is queued sent now. Returns the count of settled records to wait for."""
+        with self._lock:
+            self._awaited = self._settled + len(self._queue)
+            self._nudge()
+            return self._awaited
+
+    def _nudge(self) -> None:
+        if self._wake.empty():
             self._wake.put(None)
-        return target
 
     def _stop(self) -> None:
         self._stopping = True
-        self._wake.put(None)
+        self._nudge()
+
+    def _wait(self, target: int, deadline: Callable[[], float]) -> bool:
+        while self._settled < target and (left := deadline() - monotonic()) > 0:
+            self._hurried_until = monotonic() + _HURRIED_PAUSE_SECONDS
+            if not self._running and self._retry_at() <= monotonic():
+                here = copy_context()
+                here.run(send_deadline.set, deadline())
+                if here.run(self._attempt):
+                    continue
+            with self._progress:
+                self._nudge()
+                self._progress.wait_for(lambda: self._settled >= target, min(left, 0.05))
+        return self._settled >= target
+
+    def _drain(self, target: int, started: float) -> None:
+        """Wait as long as records keep being delivered, then count the rest as lost."""
+        # Without a thread nothing was tried while exit waited for other sinks.
+        least = 0.0 if self._running else monotonic() + _HURRIED_PAUSE_SECONDS
+
+        def deadline() -> float:
+            patience = max(started, self._delivered_at) + EXIT_PATIENCE_SECONDS
+            return max(least, min(patience, started + MAX_EXIT_SECONDS))
+
+        if not self._wait(target, deadline):
+            with self._lock:
+                self._settle(len(self._queue), lost=len(self._queue))
+        lost, self._unreported = self._unreported, 0
+        if lost:
+            noun = self._noun + "s" * (lost > 1)
+            logger.warning("runspan: %s lost %d %s: %s", self._name, lost, noun, self._cause)
 
     def _work(self) -> None:
         while True:
-            with self._lock:
-                if self._stopping and not self._queue:
-                    self._running = False
-                    break
-            if not self._queue:
+            if self._queue:
+                self._sleep_until_due(monotonic() + self._delay)
+                self._attempt()
+            elif self._stopping:
+                with self._sending:
+                    try:
+                        self._on_stop()
+                    except Exception as error:
+                        contain(f"closing {self._name}", error)
+                with self._lock:
+                    if self._stopping and not self._queue:
+                        self._running = False
+                        return
+            else:
                 self._wake.get()
-                continue
-            due = time.monotonic() + self._delay
-            while not self._is_urgent() and (left := due - time.monotonic()) > 0:
-                self._pause(left)
-            self._deliver(*self._take_batch())
-        self._on_stop()
 
-    def _is_urgent(self) -> bool:
-        return (
-            self._stopping
-            or self._awaited > self._settled
-            or len(self._queue) >= self._batch_spans
-            or self._queued_bytes >= MAX_BATCH_BYTES
-        )
+    def _sleep_until_due(self, due: float) -> None:
+        while self._queue:
+            if self.failing:
+                due = self._retry_at()
+            elif self._stopping or self._awaited > self._settled or self._has_full_batch():
+                return
+            if (left := due - monotonic()) <= 0:
+                return
+            with suppress(Empty):
+                self._wake.get(timeout=min(left, RETRY_FOR_SECONDS))
 
-    def _pause(self, seconds: float) -> None:
-        with suppress(Empty):
-            self._wake.get(timeout=seconds)
+    def _has_full_batch(self) -> bool:
+        return len(self._queue) >= self._batch_records or self._queued_bytes >= self._batch_bytes
 
-    def _take_batch(self) -> tuple[list[Span], int]:
-        batch: list[Span] = []
+    def _retry_at(self) -> float:
+        hurried = monotonic() < self._hurried_until
+        pause = min(self._pause, _HURRIED_PAUSE_SECONDS) if hurried else self._pause
+        return self._failed_at + max(pause, self._asked_pause)
+
+    def _attempt(self) -> bool:
+        """Offer the oldest records once. False if another thread is doing that."""
+        if not self._sending.acquire(timeout=0.01):
+            return False
+        try:
+            with self._lock:
+                position, (batch, size) = self._settled, self._next_batch()
+            lost = self._offer(batch, size) if batch else None
+            with self._lock:
+                if lost is not None and position == self._settled:  # else closing wrote them off
+                    self._settle(len(batch), lost)
+        finally:
+            self._sending.release()
+        return True
+
+    def _next_batch(self) -> tuple[list[Record], int]:
+        batch: list[Record] = []
         size = 0
-        with self._lock:
-            while self._queue and len(batch) < self._batch_spans:
-                if batch and size + self._queue[0][1] > MAX_BATCH_BYTES:
-                    break
-                span, span_size = self._queue.popleft()
-                batch.append(span)
-                size += span_size
+        for record, record_size in list(islice(self._queue, self._batch_records)):
+            if batch and size + record_size > self._batch_bytes:
+                break
+            batch.append(record)
+            size += record_size
         return batch, size
 
-    def _deliver(self, batch: list[Span], size: int) -> None:
-        give_up, pause, lost = time.monotonic() + RETRY_FOR_SECONDS, 0.05, len(batch)
-        while batch and self._settled < self._accepted:
-            try:
-                lost = self._send(batch)
-            except TryAgain as error:
-                self._cause = str(error)
-                if time.monotonic() < give_up:
-                    if pause >= 1:  # shorter contention is routine
-                        warn_once(f"{self._name} keeps spans queued and will retry: {error}")
-                    self._pause(pause)
-                    pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-                    continue
-                contain(self._name, error)
-            except Exception as error:
-                contain(self._name, error)
-            break
-        with self._progress:
-            self._queued_bytes -= size
-            # Closing may already have written these spans off.
-            settled = min(len(batch), self._accepted - self._settled - len(self._queue))
-            self.dropped += min(lost, settled)
-            self._settled += settled
-            self._progress.notify_all()
+    def _offer(self, batch: list[Record], size: int) -> int | None:
+        """How many of the batch are lost, or None if it is to be offered again."""
+        started = monotonic()
+        try:
+            if lost := self._send(batch):
+                self._cause = "the destination rejected them"
+            return lost
+        except Exception as error:
+            self._cause = describe(error)
+            if isinstance(error, TooLarge) and len(batch) > 1:
+                self._batch_bytes = size // 2
+                return None
+            if isinstance(error, TryAgain) and self._back_off(error, started):
+                return None
+            contain(self._name, error)
+            return len(batch)
 
-    def _write_off(self) -> None:
-        with self._progress:
-            lost = self._accepted - self._settled
-            self._queued_bytes -= sum(size for _, size in self._queue)
-            self._queue.clear()
-            self._settled = self._accepted
-            self.dropped += lost
-            self._progress.notify_all()
-        if lost:
-            logger.warning("runspan: %s lost %d spans at exit: %s", self._name, lost, self._cause)
+    def _back_off(self, error: TryAgain, started: float) -> bool:
+        if not self.failing:
+            self._failing_since = started
+        self._failed_at, self._asked_pause = monotonic(), min(error.after, RETRY_FOR_SECONDS)
+        doubled = min(max(2 * self._pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+        self._pause = doubled * entropy.uniform(0.8, 1.0)
+        failing_for = self._failed_at - self._failing_since
+        # A caller that is waiting hears of the failure anyway, and exit has its own line.
+        if failing_for >= _ROUTINE_TROUBLE_SECONDS and self._failed_at > self._hurried_until:
+            message = f"{self._name} keeps its {self._noun}s queued and will retry: {error}"
+            warn_once(message, key=f"{self._name} retries")
+        return failing_for < RETRY_FOR_SECONDS
+
+    def _settle(self, count: int, lost: int) -> None:
+        self.dropped += lost
+        self._unreported += lost
+        for _ in range(count):
+            self._queued_bytes -= self._queue.popleft()[1]
+        self._settled += count
+        self._pause = self._asked_pause = 0.0
+        if lost < count:
+            self._delivered_at = monotonic()
+        self._progress.notify_all()
 
 
-def _drain(batchers: list[Batcher]) -> None:
-    """Wait as long as spans keep being delivered, then count the rest as lost."""
-    targets = [(batcher, batcher._hurry()) for batcher in batchers]
-    started = last_progress = time.monotonic()
-    settled = -1
-    while waiting := [batcher for batcher, target in targets if batcher._settled < target]:
-        now = time.monotonic()
-        if settled != (settled := sum(batcher._settled - batcher.dropped for batcher in batchers)):
-            last_progress = now
-        if now - last_progress >= EXIT_PATIENCE_SECONDS or now - started >= MAX_EXIT_SECONDS:
-            for batcher in waiting:
-                batcher._write_off()
-            return
-        with waiting[0]._progress:
-            waiting[0]._progress.wait(0.02)
+_batchers: weakref.WeakKeyDictionary[Batcher, None] = weakref.WeakKeyDictionary()  # type: ignore[type-arg]
+
+
+def _drain_all() -> None:
+    started = monotonic()
+    alive = [batcher for reference in _batchers.keyrefs() if (batcher := reference())]
+    for batcher, target in [(batcher, batcher.hurry()) for batcher in alive]:
+        batcher._drain(target, started)
 
 
 def _leave_queues_to_parent() -> None:
@@ -206,5 +301,5 @@ def _leave_queues_to_parent() -> None:
         batcher._reset()
 
 
-process.at_exit(lambda: _drain(list(_batchers)), stage=process.DELIVER)
+process.at_exit(_drain_all, stage=process.DELIVER)
 process.around_fork(child=_leave_queues_to_parent)

@@ -1,7 +1,9 @@
 """Appends events to a file, one JSON object a line."""
 
+import errno
 import os
 import re
+import time
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -10,7 +12,6 @@ import orjson
 
 from runspan.events.flat import Event
 from runspan.exporters.base import TraceExporter
-from runspan.guard import RunspanError
 
 # Legal inside a JSON string, but str.splitlines() and many editors break the line there.
 _LINE_BREAKS = re.compile(b"\xc2\x85|\xe2\x80[\xa8\xa9]")
@@ -38,20 +39,30 @@ class LineFile:
         except FileNotFoundError:
             current = False
         file = opened[0] if opened and current else self._open()
-        if file.write(line) != len(line):
-            self._opened = None
-            raise RunspanError(f"no space left for a whole line in {self.path.name}")
+        try:
+            if file.write(line) != len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        except OSError:
+            self._opened = None  # opening looks for a torn line, ours or another writer's
+            raise
 
     def _open(self) -> FileIO:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        file = _Appender(self.path, "a+", opener=lambda path, flags: os.open(path, flags, 0o600))
+        file = _Appender(self.path, "a", opener=lambda path, flags: os.open(path, flags, 0o600))
         status = os.fstat(file.fileno())
-        if status.st_size:
-            file.seek(-1, os.SEEK_END)
-            if file.read(1) != b"\n":  # a writer died mid-line; keep our first line off its last
-                file.write(b"\n")
+        if status.st_size and self._is_torn_at(status.st_size):
+            file.write(b"\n")
         self._opened = file, status.st_ino
         return file
+
+    def _is_torn_at(self, size: int) -> bool:
+        """Whether a writer died mid-line. A living one may also be seen there, but not for long."""
+        with suppress(PermissionError), self.path.open("rb", buffering=0) as file:
+            file.seek(size - 1)
+            if file.read(1) != b"\n":
+                time.sleep(0.02)
+                return not file.read(1)
+        return False
 
     def close(self) -> None:
         self._opened = None

@@ -33,6 +33,15 @@ def sdk_disabled() -> bool:
     return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
 
 
+def setting(variable: str, default: int, least: int = 1) -> int:
+    text = os.environ.get(variable, "").strip()
+    if text.isdecimal() and int(text) >= least:
+        return int(text)
+    if text:
+        warn_once(f"{variable} is not a whole number of {least} or more, so it is ignored")
+    return default
+
+
 def _otlp_switched_off() -> bool:
     exporters = (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower()
     return sdk_disabled() or "otlp" not in exporters
@@ -95,7 +104,7 @@ class OTelExporter(Sink):
             try:
                 route = self._otlp = OtlpRoute(self, self._tracer_name)
             except RunspanError as error:
-                warn_once(str(error))
+                warn_once(f"{type(self).__name__} failed: {error}")  # as the tracer will word it
                 route = _DeadEnd(str(error))
         if self.optional and not route.exported:
             route = LOCAL

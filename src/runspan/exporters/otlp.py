@@ -1,97 +1,125 @@
-"""Sends spans through the stock OTLP exporter, as the `OTEL_*` variables say."""
+"""Sends through the stock OTLP exporters, as the `OTEL_*` variables say."""
 
+import logging
+import math
 import os
-from collections.abc import Iterable
-from importlib import import_module, metadata
+import random
+import sys
+from contextvars import copy_context
+from functools import partial
+from importlib import import_module
+from time import monotonic
+from typing import Any
 
-from opentelemetry.sdk.resources import SERVICE_NAME, Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags, TraceState
+from opentelemetry import context as otel_context
+from opentelemetry.context import Context
 
-from runspan.exporters.batching import TryAgain
-from runspan.guard import RunspanError
-from runspan.redaction.processor import mask_attributes
-from runspan.redaction.text import BUILT_IN
+from runspan.exporters.batching import TryAgain, send_deadline
+from runspan.exporters.otel import setting
+from runspan.exporters.otlp_attempts import Attempts, current, misconfigured
+from runspan.exporters.otlp_spans import SpanConverter
+from runspan.exporters.routes import entropy
+from runspan.guard import RunspanError, warn_once
 from runspan.spans import Span
 
-_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
-_UNSET = Status()
-_NO_STATE = TraceState()
+__all__ = ["Endpoint", "OtlpSender", "SpanConverter"]
+
 _PROTOCOLS = {"http/protobuf": "http", "grpc": "grpc"}
+_STOCK = "opentelemetry.exporter.otlp"
+_STOCK_EXPORTERS = {
+    "traces": ("trace_exporter", "OTLPSpanExporter"),
+    "metrics": ("metric_exporter", "OTLPMetricExporter"),
+}
+_STOCK_MODULES = (
+    f"{_STOCK}.common.http",
+    f"{_STOCK}.proto.http.trace_exporter",
+    f"{_STOCK}.proto.http.metric_exporter",
+    f"{_STOCK}.proto.grpc.exporter",
+)
+_HEADER_PARSER = "opentelemetry.util.re"
+
+
+class Endpoint:
+    """The stock exporter of one signal, "traces" or "metrics", built with `options`."""
+
+    def __init__(self, signal: str, **options: Any) -> None:
+        self.protocol = (
+            os.environ.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_PROTOCOL")
+            or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+            or "http/protobuf"
+        ).strip()
+        if (transport := _PROTOCOLS.get(self.protocol.lower())) is None:
+            known = " or ".join(_PROTOCOLS)
+            raise RunspanError(f"the OTLP protocol is {self.protocol!r}; use {known}")
+        module, name = _STOCK_EXPORTERS[signal]
+        try:
+            stock = getattr(import_module(f"{_STOCK}.proto.{transport}.{module}"), name)
+            build = import_module(f"runspan.exporters.otlp_{transport}").new_exporter
+        except ImportError:
+            raise RunspanError("OTLP needs the otel extra: pip install 'runspan[otel]'") from None
+        _quieten_stock_exporters()
+        self._signal, self._new_exporter = signal, partial(build, stock, signal, options)
+        self._timeout = setting("OTEL_BSP_EXPORT_TIMEOUT", 30_000) / 1000
+        # By process: a parent's connection is neither for its child to use, nor to close.
+        self._exporters: dict[int, Any] = {}
+
+    def export(self, data: Any, timeout: float = math.inf) -> int:
+        """How many items the receiver rejected. Raises `TryAgain`, `TooLarge` or `NotTaken`."""
+        deadline = min(send_deadline.get(), monotonic() + min(timeout, self._timeout))
+        return copy_context().run(self._export, data, Attempts(self._signal, deadline))
+
+    def _export(self, data: Any, attempts: Attempts) -> int:
+        current.set(attempts)
+        # Or the application's HTTP and gRPC instrumentors would trace each export.
+        otel_context.attach(Context({otel_context._SUPPRESS_INSTRUMENTATION_KEY: True}))
+        if self._exporter().export(data).name != "SUCCESS":
+            raise attempts.failure or TryAgain("the OTLP endpoint did not take them")
+        return attempts.rejected
+
+    def _exporter(self) -> Any:
+        if os.getpid() not in self._exporters:
+            try:
+                self._exporters[os.getpid()] = self._new_exporter()
+            except Exception as error:
+                raise misconfigured(error) from None
+        return self._exporters[os.getpid()]
+
+    def close(self) -> None:
+        if (exporter := self._exporters.pop(os.getpid(), None)) is not None:
+            exporter.shutdown()
 
 
 class OtlpSender:
     def __init__(self, scope_name: str = "runspan") -> None:
-        protocol = (
-            os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
-            or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-            or "http/protobuf"
-        ).strip()
-        if protocol not in _PROTOCOLS:
-            raise RunspanError(f"the OTLP protocol is {protocol!r}; use {' or '.join(_PROTOCOLS)}")
-        try:
-            module = import_module(
-                f"opentelemetry.exporter.otlp.proto.{_PROTOCOLS[protocol]}.trace_exporter"
-            )
-        except ImportError:
-            raise RunspanError("OTLP needs the otel extra: pip install 'runspan[otel]'") from None
-        self._exporter_class = module.OTLPSpanExporter
-        self._exporter: SpanExporter | None = None
-        self._process = os.getpid()
+        self._endpoint = Endpoint("traces")
         self.converter = SpanConverter(scope_name)
 
     def send(self, spans: list[Span]) -> int:
-        if self._exporter is None or self._process != os.getpid():  # a socket is not for sharing
-            self._exporter, self._process = self._exporter_class(), os.getpid()
-        if self._exporter.export(self.converter.convert(spans)) is not SpanExportResult.SUCCESS:
-            raise TryAgain("the OTLP endpoint did not take them")
-        return 0
+        """As `Endpoint.export`."""
+        return min(self._endpoint.export(self.converter.convert(spans)), len(spans))
 
     def close(self) -> None:
-        exporter, self._exporter = self._exporter, None
-        if exporter is not None and self._process == os.getpid():
-            exporter.shutdown()
+        self._endpoint.close()
 
 
-class SpanConverter:
-    """Gives our spans the form that the SDK's exporters take."""
-
-    def __init__(self, scope_name: str = "runspan") -> None:
-        self._scope = InstrumentationScope(scope_name, metadata.version("runspan"))
-        # Detected now, since detection uses a thread pool, which cannot start at exit.
-        self._detected = mask_attributes(Resource.create().attributes, BUILT_IN)
-        self._resources: dict[str | None, Resource] = {}
-
-    def convert(self, spans: Iterable[Span]) -> list[ReadableSpan]:
-        return [self._readable(span) for span in spans]
-
-    def _readable(self, span: Span) -> ReadableSpan:
-        trace_id = int(span.trace_id, 16)
-        state = TraceState.from_header([span.trace_state]) if span.trace_state else _NO_STATE
-        return ReadableSpan(
-            span.name,
-            SpanContext(trace_id, int(span.span_id, 16), False, _SAMPLED, state),
-            SpanContext(trace_id, int(span.parent_id, 16), False) if span.parent_id else None,
-            self._resource(span.service),
-            span.attributes,
-            [Event(event.name, event.attributes, event.time_ns) for event in span.events],
-            kind=SpanKind[span.kind],
-            status=_UNSET if span.error is None else Status(StatusCode.ERROR, span.error),
-            start_time=span.start_ns,
-            end_time=span.end_ns,
-            instrumentation_scope=self._scope,
-        )
-
-    def _resource(self, service: str | None) -> Resource:
-        if service not in self._resources:
-            named = {SERVICE_NAME: service} if service else {}
-            self._resources[service] = _SharedResource(self._detected | named)
-        return self._resources[service]
+def _quieten_stock_exporters() -> None:
+    """Changes nothing for the application's own exporters, which run outside our attempts."""
+    for name in (*_STOCK_MODULES, _HEADER_PARSER):
+        logging.getLogger(name).addFilter(_is_not_about_ours)
+        if getattr(module := sys.modules.get(name), "random", None) is random:
+            vars(module)["random"] = _Jitter()
 
 
-class _SharedResource(Resource):
-    """The encoder hashes the resource of each span, and the stock hash serialises it every time."""
+def _is_not_about_ours(record: logging.LogRecord) -> bool:
+    if current.get(None) is None:
+        return True
+    if record.name == _HEADER_PARSER:  # it would quote the entry, credentials and all
+        warn_once("an entry of OTEL_EXPORTER_OTLP_HEADERS is not name=value, and is left out")
+    return False
 
-    __hash__ = object.__hash__
+
+class _Jitter:
+    """Each stock export draws from `random`, which would shift a seeded program's sequence."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(random if current.get(None) is None else entropy, name)

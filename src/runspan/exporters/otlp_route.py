@@ -1,6 +1,7 @@
 """Exports over OTLP by itself, for an application that has no tracer provider."""
 
-import os
+import sys
+from dataclasses import fields
 from typing import Any
 
 from opentelemetry import trace
@@ -9,11 +10,20 @@ from opentelemetry.sdk.trace import sampling
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, TraceFlags
 
 from runspan.exporters.batching import Batcher
+from runspan.exporters.otel import setting
 from runspan.exporters.otlp import OtlpSender
-from runspan.exporters.routes import Route, context_under
-from runspan.guard import warn_once
+from runspan.exporters.otlp_spans import RemoteChild
+from runspan.exporters.routes import NO_STATE, SAMPLED, Route, new_span_id, new_trace_id
 from runspan.redaction.text import Redactor
 from runspan.spans import Attributes, Span
+
+_NO_PARENT = (0, False)
+
+
+class _Context(SpanContext):
+    """Remembers the parent that a backend knows. A span's own `parent_id` is for local sinks."""
+
+    parent: tuple[int, bool]
 
 
 class OtlpRoute(Route):
@@ -21,15 +31,16 @@ class OtlpRoute(Route):
 
     def __init__(self, owner: object, scope_name: str) -> None:
         sender = OtlpSender(scope_name)
-        self.batcher = Batcher(
+        self.batcher: Batcher[Span] = Batcher(
             owner,
             sender.send,
-            delay=_setting("OTEL_BSP_SCHEDULE_DELAY", 1000) / 1000,
-            batch_spans=_setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512),
+            delay=setting("OTEL_BSP_SCHEDULE_DELAY", 1000, least=0) / 1000,
+            batch_records=setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512),
+            queue_records=setting("OTEL_BSP_MAX_QUEUE_SIZE", sys.maxsize),
             on_stop=sender.close,
         )
         sampler = sampling._get_from_env_or_default()
-        # The default sampler copies the parent's flag, as context_under does.
+        # The default sampler copies the parent's flag, as `open` does.
         self._sampler = None if sampler is sampling.DEFAULT_ON else sampler
 
     def open(
@@ -42,35 +53,32 @@ class OtlpRoute(Route):
         redactor: Redactor | None,
     ) -> tuple[SpanContext, Any]:
         self.batcher.start()
-        context = context_under(parent)
-        if self._sampler is None:
-            return context, None
-        under = (
-            trace.set_span_in_context(NonRecordingSpan(parent), Context()) if parent else Context()
-        )
-        decision = self._sampler.should_sample(
-            under, context.trace_id, name, SpanKind[kind], attributes
-        ).decision
-        flags = TraceFlags(
-            context.trace_flags & ~TraceFlags.SAMPLED
-            | (decision is sampling.Decision.RECORD_AND_SAMPLE)
-        )
-        return SpanContext(
-            context.trace_id, context.span_id, False, flags, context.trace_state
-        ), None
+        if parent is None:
+            trace_id, flags, state = new_trace_id(), SAMPLED, NO_STATE
+        else:
+            trace_id, flags, state = parent.trace_id, parent.trace_flags, parent.trace_state
+        if self._sampler is not None:
+            under = Context()
+            if parent is not None:
+                under = trace.set_span_in_context(NonRecordingSpan(parent), under)
+            result = self._sampler.should_sample(under, trace_id, name, SpanKind[kind], attributes)
+            sampled = result.decision is sampling.Decision.RECORD_AND_SAMPLE
+            flags = TraceFlags(flags & ~TraceFlags.SAMPLED | sampled)
+        context = _Context(trace_id, new_span_id(), False, flags, state)
+        # A SpanContext ignores plain assignment. Only the id is kept, or contexts would chain.
+        vars(context)["parent"] = (parent.span_id, parent.is_remote) if parent else _NO_PARENT
+        return context, None
 
     def close(self, span: Span, context: SpanContext, live: Any) -> None:
-        if context.trace_flags & TraceFlags.SAMPLED:
-            self.batcher.put(span)
+        if not context.trace_flags & TraceFlags.SAMPLED:
+            return
+        parent, is_remote = getattr(context, "parent", _NO_PARENT)
+        parent_id = f"{parent:016x}" if parent else None
+        if is_remote or parent_id != span.parent_id:
+            values = [getattr(span, field.name) for field in fields(span)]
+            span = (RemoteChild if is_remote else Span)(*values)
+            span.parent_id = parent_id
+        self.batcher.put(span, span.approximate_bytes())
 
     def flush(self, timeout: float) -> bool:
         return self.batcher.flush(timeout)
-
-
-def _setting(variable: str, default: int) -> int:
-    text = os.environ.get(variable, "").strip()
-    if text.isdecimal() and int(text) > 0:
-        return int(text)
-    if text:
-        warn_once(f"{variable} is not a positive whole number, so {default} is used")
-    return default

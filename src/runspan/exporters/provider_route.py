@@ -132,12 +132,13 @@ class ProviderRoute(Route):
 
 def _force_flush(provider: TracerProvider, timeout: float) -> bool:
     flush = getattr(provider, "force_flush", None)
-    return flush is None or within(timeout, lambda: flush(int(timeout * 1000)) is not False)
+    millis = int(min(timeout * 1000, 2**31))
+    return flush is None or within(timeout, lambda: flush(millis) is not False)
 
 
-def _flush_before_worker_exits() -> None:
-    # The provider flushes itself through atexit, which a multiprocessing child skips.
-    if process.in_worker_process():
+def _flush_in_place_of_atexit() -> None:
+    # The provider flushes itself through atexit, when that runs.
+    if process.skips_atexit():
         for provider in list(_processors):
             _force_flush(provider, EXIT_PATIENCE_SECONDS)
 
@@ -147,5 +148,5 @@ def _renew_lock() -> None:
     _joining = threading.RLock()
 
 
-process.at_exit(_flush_before_worker_exits, stage=process.DELIVER)
+process.at_exit(_flush_in_place_of_atexit, stage=process.DELIVER)
 process.around_fork(child=_renew_lock)

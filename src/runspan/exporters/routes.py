@@ -10,24 +10,24 @@ from runspan.redaction.text import Redactor
 from runspan.spans import Attributes, Span
 
 SAMPLED = TraceFlags(TraceFlags.SAMPLED)
-_NO_STATE = TraceState()
+NO_STATE = TraceState()
 
 # Seeded from the OS. The shared generator repeats after random.seed(0), and is the user's.
-_entropy = random.Random()
-process.around_fork(child=_entropy.seed)
+entropy = random.Random()
+process.around_fork(child=entropy.seed)
 
 
 def new_trace_id() -> int:
-    return _entropy.getrandbits(128) or 1
+    return entropy.getrandbits(128) or 1
 
 
 def new_span_id() -> int:
-    return _entropy.getrandbits(64) or 1
+    return entropy.getrandbits(64) or 1
 
 
 def context_under(parent: SpanContext | None) -> SpanContext:
     if parent is None:
-        return SpanContext(new_trace_id(), new_span_id(), False, SAMPLED, _NO_STATE)
+        return SpanContext(new_trace_id(), new_span_id(), False, SAMPLED, NO_STATE)
     return SpanContext(
         parent.trace_id, new_span_id(), False, parent.trace_flags, parent.trace_state
     )

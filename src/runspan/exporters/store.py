@@ -9,9 +9,11 @@ from typing import Any
 import orjson
 
 from runspan import conventions as names
+from runspan import process
 from runspan.exporters.base import SpanSink
-from runspan.exporters.batching import Batcher, TryAgain
-from runspan.exporters.database import Database, is_locked
+from runspan.exporters.batching import MAX_BATCH_BYTES, Batcher
+from runspan.exporters.database import PATIENCE_SECONDS, Database
+from runspan.exporters.repair import repaired
 from runspan.guard import RunspanError
 from runspan.spans import Span, SpanEvent
 
@@ -57,12 +59,16 @@ class SpanStore(SpanSink):
     def __init__(
         self, path: str | os.PathLike[str] = DEFAULT_PATH, *, max_bytes: int = DEFAULT_MAX_BYTES
     ) -> None:
-        if max_bytes < _MIN_BYTES:
+        if not isinstance(max_bytes, int | float) or not max_bytes >= _MIN_BYTES:
             raise ValueError(f"max_bytes must be at least {_MIN_BYTES}, not {max_bytes!r}")
         self.path = Path(path).expanduser().absolute()
         self._writer = writer = _Writer(self.path, max_bytes)
-        self._batcher = Batcher(
-            self, writer.write, delay=WRITE_DELAY_SECONDS, on_stop=writer.database.close
+        self._batcher: Batcher[Span] = Batcher(
+            self,
+            writer.write,
+            delay=WRITE_DELAY_SECONDS,
+            batch_bytes=int(min(MAX_BATCH_BYTES, max_bytes / 20)),  # it must fit above the fill
+            on_stop=writer.database.close,
         )
 
     @property
@@ -78,7 +84,10 @@ class SpanStore(SpanSink):
         self._batcher.start()
 
     def export_span(self, span: Span) -> None:
-        self._batcher.put(span)
+        self._batcher.put(span, span.approximate_bytes())
+        if (span.parent_id is None or span.is_run) and process.is_pool_worker():
+            if not self._batcher.failing:
+                self._batcher.flush(2 * PATIENCE_SECONDS)
 
     def flush(self, timeout: float) -> bool:
         return self._batcher.flush(timeout)
@@ -94,21 +103,22 @@ class _Writer:
         self._folder, self._max_bytes = path.parent, max_bytes
 
     def write(self, spans: list[Span]) -> int:
-        rows = [_row(span) for span in spans]
         self._make_private_folder()
         try:
-            with self.database.connected(patience=0.25) as connection:
-                connection.execute("BEGIN IMMEDIATE")
-                connection.executemany(_INSERT_SPAN, rows)
-                connection.executemany(_UPSERT_RUN, _run_rows(spans))
-                pruned = self._prune(connection)
-                connection.execute("COMMIT")
-        except sqlite3.Error as error:
-            if is_locked(error):
-                raise TryAgain("the span store is locked") from error
-            raise
-        self.pruned += pruned
+            self._insert(spans)
+        except (orjson.JSONEncodeError, UnicodeError, OverflowError):
+            self._insert([repaired(span) for span in spans])
         return 0
+
+    def _insert(self, spans: list[Span]) -> None:
+        rows = [_row(span) for span in spans]
+        with self.database.connected() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            connection.executemany(_INSERT_SPAN, rows)
+            connection.executemany(_UPSERT_RUN, _run_rows(spans))
+            pruned = self._prune(connection)
+            connection.execute("COMMIT")
+        self.pruned += pruned
 
     def _make_private_folder(self) -> None:
         # A folder that was already there, under another name, is the user's to manage.
