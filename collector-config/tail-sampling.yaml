@@ -34,9 +34,8 @@ processors:
           span:
             - span.attributes["runspan.run.cost_usd"] >= ${env:SAMPLING_EXPENSIVE_USD:-0.25}
 
-      # A run's own span arrives last. If only its steps are here when the wait ends, the run is
-      # slow or its process died, though nothing received so far says so. A nested run that has
-      # ended hides its parent from this policy; the latency policy still applies.
+      # An outermost run's own span arrives last. If only its steps are here when the wait ends,
+      # the run is slow or its process died, though nothing received so far says so.
       - name: unfinished
         type: and
         and:
@@ -52,10 +51,10 @@ processors:
               not:
                 not_sub_policy:
                   name: has-run
-                  type: string_attribute
-                  string_attribute:
-                    key: gen_ai.operation.name
-                    values: [invoke_agent]
+                  type: boolean_attribute
+                  boolean_attribute:
+                    key: gen_ai.agent.invocation.root
+                    value: true
 
       - name: share-of-the-rest
         type: probabilistic

@@ -12,6 +12,7 @@ from typing import Any
 
 from opentelemetry.trace import TracerProvider
 
+from runspan import conventions as names
 from runspan import process
 from runspan.events import summary
 from runspan.events.flat import Event, to_event
@@ -24,6 +25,7 @@ from runspan.recording import runs
 from runspan.recording.carriers import trace_headers
 from runspan.recording.context import DETACHED, Resumable, current_frame
 from runspan.recording.free_steps import record_event
+from runspan.recording.metrics import MeterChoice
 from runspan.recording.step import Step
 from runspan.redaction.text import redactor_for
 from runspan.redaction.values import Cleaner
@@ -75,7 +77,9 @@ class Tracer:
         self._span_sinks = [sink for sink in sinks if isinstance(sink, SpanSink)]
         self._refused: Counter[str] = Counter()
         self._lost_at_last_flush = 0
-        self.join_provider()
+        self._metrics = MeterChoice(enabled=bool(otel))
+        # Chosen now as well, so that no traced call waits for the imports.
+        self._metrics.choose(self.join_provider(), self.service_name)
 
     def run(self, name: str, **options: Any) -> runs.RunBlock:
         """As `runspan.run`, with this tracer for the run and all its steps."""
@@ -109,9 +113,10 @@ class Tracer:
         return summary.listing(self.events)
 
     def flush(self, timeout: float = 5.0) -> bool:
-        """Whether every span since the last flush reached every sink, within `timeout` seconds."""
+        """Whether all spans and metrics since the last flush arrived, within `timeout` seconds."""
         process.run_deferred()
         deadline, flushed = time.monotonic() + timeout, True
+        metrics_flushed = self._metrics.begin_flush(timeout)
         # Local sinks go first, so that a silent receiver cannot use up their time.
         for sink in sorted(self.exporters, key=lambda sink: sink is self._otel):
             left = max(0.0, deadline - time.monotonic())
@@ -123,6 +128,7 @@ class Tracer:
             except Exception as error:
                 flushed = False
                 contain(f"flushing {type(sink).__name__}", error, strict=self.strict)
+        flushed &= metrics_flushed()
         lasting = [sink for sink in self.exporters if not isinstance(sink, MemoryExporter)]
         lost, before = self._dropped(lasting).total(), self._lost_at_last_flush
         self._lost_at_last_flush = lost
@@ -131,12 +137,13 @@ class Tracer:
     def close(self) -> None:
         """Deliver what is queued and release every sink. The application's provider runs on."""
         process.run_deferred()
-        failures = []
+        failures, finish_metrics = [], self._metrics.release()
         for sink in self.exporters:
             try:
                 getattr(sink, "close", lambda: None)()
             except Exception as error:
                 failures.append((type(sink).__name__, error))
+        finish_metrics()
         for name, failure in failures:
             contain(f"closing {name}", failure, strict=self.strict)
 
@@ -153,7 +160,10 @@ class Tracer:
     def begin_trace(self) -> Route:
         for sink in self._span_sinks:
             sink.prepare()
-        return self.join_provider()
+        route = self.join_provider()
+        if (meter := self._metrics.choose(route, self.service_name)) is not None:
+            meter.prepare(self._metrics)
+        return route
 
     def ask_for_headers(self) -> dict[str, str] | None:
         if self._otel is None or self._otel.carrier_provider is None:
@@ -179,6 +189,11 @@ class Tracer:
                     write(span)
             except Exception as error:
                 failures.append((type(sink).__name__, error))
+        if (meter := self._metrics.meter) is not None:
+            try:
+                meter.measure(span, step.run.attributes.get(names.AGENT_NAME) if step.run else None)
+            except Exception as error:
+                failures.append(("metrics", error))
         if failures:
             self._refused.update(name for name, _ in failures)
             for name, failure in failures:

@@ -1,0 +1,148 @@
+"""Chooses where a tracer's metrics go: the application's meter provider, else OTLP, else nowhere.
+
+They come from finished spans before any sampling, so they count every call.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+from runspan import process
+from runspan.exporters.batching import EXIT_PATIENCE_SECONDS
+from runspan.exporters.otel import sdk_disabled
+from runspan.exporters.routes import Route
+from runspan.guard import RunspanError, contain, warn_once, within
+from runspan.recording.measurements import INSTRUMENTS, Instrument, Meter, Series
+from runspan.spans import Attributes
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+
+_NO_PROVIDER = ("_ProxyMeterProvider", "NoOpMeterProvider")
+_provider_meters: dict[int, Meter] = {}
+
+
+def metrics_endpoint() -> str | None:
+    """Where metrics go over OTLP, if anywhere. An endpoint given for traces alone gets none."""
+    get = os.environ.get
+    if sdk_disabled() or "otlp" not in _exporters():
+        return None
+    return get("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT") or get("OTEL_EXPORTER_OTLP_ENDPOINT") or None
+
+
+def _exporters() -> str:
+    return os.environ.get("OTEL_METRICS_EXPORTER", "").strip().lower() or "otlp"
+
+
+def default_protocol(endpoint: str, *, as_guest: bool) -> str:
+    """An application that exports its own traces may have chosen gRPC in code, unseen by us."""
+    return "grpc" if as_guest and endpoint.rstrip("/").endswith(":4317") else "http/protobuf"
+
+
+class MeterChoice:
+    """One tracer's choice, made again if the application sets a provider late."""
+
+    def __init__(self, *, enabled: bool) -> None:
+        self.meter: Meter | None = None
+        self._switched_off = not enabled or sdk_disabled() or _exporters() == "none"
+        self._endpoint = metrics_endpoint()
+        self._chosen_for: tuple[object, ...] = ()
+
+    def choose(self, route: Route, service: str | None) -> Meter | None:
+        if self._switched_off:
+            return None
+        facts = (_global_meter_provider(), getattr(route, "provider", None), service)
+        if facts != self._chosen_for:
+            self.release()
+            self._chosen_for, self.meter = facts, None
+            try:
+                self.meter = self._new_meter(*facts)
+            except RunspanError as error:  # a setting, which the traces have reported too
+                warn_once(str(error))
+            except Exception as error:
+                contain("starting metrics", error)
+        return self.meter
+
+    def _new_meter(self, provider: Any, traces_to: object, service: str | None) -> Meter | None:
+        if provider is not None:
+            return _provider_meter(provider)
+        if self._endpoint is None:
+            return None
+        from runspan.recording.otlp_metrics import meter_for
+
+        protocol = default_protocol(self._endpoint, as_guest=traces_to is not None)
+        # The traces' own resource, so that both carry the same service name.
+        return meter_for(getattr(traces_to, "resource", None), service, protocol)
+
+    def begin_flush(self, timeout: float) -> Callable[[], bool]:
+        return self.meter.begin_flush(timeout) if self.meter else lambda: True
+
+    def release(self) -> Callable[[], object]:
+        return self.meter.release(self) if self.meter else lambda: None
+
+
+def _global_meter_provider() -> MeterProvider | None:
+    # Nobody can have set one without this module, and importing it would cost every other user.
+    find = getattr(sys.modules.get("opentelemetry.metrics"), "get_meter_provider", None)
+    provider = find() if find else None
+    return None if type(provider).__name__ in _NO_PROVIDER else provider
+
+
+def _provider_meter(provider: MeterProvider) -> Meter:
+    # Tracers share the instruments and the bound on labels. Not every provider can be hashed.
+    if id(provider) not in _provider_meters:
+        _provider_meters[id(provider)] = _ProviderMeter(provider)
+    return _provider_meters[id(provider)]
+
+
+class _BoundInstrument:
+    def __init__(self, write: Callable[..., None], labels: Attributes) -> None:
+        self._write, self._labels = write, labels
+
+    def record(self, value: float, /) -> None:
+        self._write(value, self._labels)
+
+
+class _ProviderMeter(Meter):
+    """Records through the application's provider, so that its views and readers apply."""
+
+    def __init__(self, provider: MeterProvider) -> None:
+        super().__init__()
+        self._provider, self._process = provider, os.getpid()
+        meter = provider.get_meter("runspan", metadata.version("runspan"))
+        self._writers: dict[Instrument, Callable[..., None]] = {}
+        for instrument in INSTRUMENTS:
+            *identity, bounds = instrument
+            if bounds is None:
+                self._writers[instrument] = meter.create_counter(*identity).add
+            else:
+                self._writers[instrument] = meter.create_histogram(
+                    *identity, explicit_bucket_boundaries_advisory=bounds
+                ).record
+        process.at_exit(self._flush_in_place_of_atexit, stage=process.DELIVER)
+        process.arm(again=True)  # our open spans must be counted before the provider shuts down
+
+    def new_series(self, instrument: Instrument, labels: Attributes) -> Series:
+        return _BoundInstrument(self._writers[instrument], labels)
+
+    def prepare(self, user: object) -> None:
+        pass
+
+    def begin_flush(self, timeout: float) -> Callable[[], bool]:
+        return partial(self._flush_by, time.monotonic() + timeout)
+
+    def _flush_by(self, deadline: float) -> bool:
+        flush = getattr(self._provider, "force_flush", None)
+        left = max(0.0, deadline - time.monotonic())
+        return flush is None or within(left, lambda: flush(min(left * 1000, 2**31)) is not False)
+
+    def _flush_in_place_of_atexit(self) -> None:
+        # One that was in use before a fork holds the parent's counts, and would report them again.
+        if process.skips_atexit() and self._process == os.getpid():
+            self.begin_flush(EXIT_PATIENCE_SECONDS)()
