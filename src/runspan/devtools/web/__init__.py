@@ -1,0 +1,1 @@
+"""The web page: its server, its data, and one run as a single file."""

@@ -1,0 +1,69 @@
+"""The command behind both `runspan ui` and `python -m runspan.devtools`."""
+
+import argparse
+import sys
+from contextlib import suppress
+
+from runspan.devtools.sources.opening import open_source
+from runspan.devtools.web.api import Api, Doctor
+from runspan.devtools.web.server import PageServer
+from runspan.guard import RunspanError
+
+DEFAULT_PROVIDER = "deepseek"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "source",
+        nargs="?",
+        metavar="SOURCE",
+        help="a trace file or a Jaeger trace's URL (default: the span store)",
+    )
+    add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    add("--port", type=int, default=8765, help="0 takes any free port (default: %(default)s)")
+    add(
+        "--provider",
+        default=DEFAULT_PROVIDER,
+        help="whose model the Diagnose button asks (default: %(default)s)",
+    )
+    add("--model", help="the model to ask (default: the provider's own)")
+    add("--no-llm", action="store_true", help="never ask a model: diagnose from the findings")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    doctor = _doctor(arguments)
+    with (
+        open_source(arguments.source) as source,
+        PageServer(Api(source, doctor), arguments.host, arguments.port) as server,
+    ):
+        print(f"Reading {source.name} at {server.url} (Ctrl-C stops)")
+        if doctor.llm:
+            print(
+                f"Diagnose asks {doctor.label}, and sends nothing until you press it.", flush=True
+            )
+        else:
+            print(f"Diagnose answers from the findings: {doctor.label}.", flush=True)
+        if not server.is_private:
+            print("Anyone who can reach this address can read the traces.", file=sys.stderr)
+        with suppress(KeyboardInterrupt):
+            server.serve_forever()
+    return 0
+
+
+def _doctor(arguments: argparse.Namespace) -> Doctor:
+    if arguments.no_llm:
+        return Doctor(None, "--no-llm was given")
+    from runspan.agent.client import LLMClient
+
+    try:
+        llm = LLMClient(arguments.provider, arguments.model)
+    except ImportError:
+        return Doctor(None, "a model needs the extra, pip install 'runspan[devtools]'")
+    except ValueError as error:
+        # The client's advice names its own parameters, which a command line does not have.
+        reason = str(error).split(", or ")[0].replace("model=", "--model")
+        if not reason.startswith("no API key"):
+            raise RunspanError(reason) from None
+        return Doctor(None, reason.replace(": set", "; set"))
+    return Doctor(llm, f"{llm.provider}/{llm.model}")

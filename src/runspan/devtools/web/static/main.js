@@ -1,0 +1,217 @@
+// Ties the parts together. The address after "#" says which source, run and step are shown.
+
+import { address, exported, latestOnly, request } from "./api.js";
+import { codeBlock } from "./code.js";
+import { setUpControls, showDrawer } from "./controls.js";
+import { makeDetailResizable, showDetail, showDetailFailure } from "./detail.js";
+import { byId, fill, make } from "./dom.js";
+import { acceptTraces } from "./opening.js";
+import { RunList } from "./runs.js";
+import { showFindings, showTotals, showVerdict } from "./summary.js";
+import { Waterfall } from "./waterfall.js";
+
+const POLL_MS = 1000;
+const ADDRESS_DELAY_MS = 100; // browsers refuse a burst of history changes, as from a held key
+const FIRST_RUN = 'import runspan\n\nrunspan.init()\nwith runspan.run("my-agent"):\n    ...  # your model and tool calls';
+
+const fetchRun = latestOnly("run");
+const fetchStep = latestOnly("step");
+
+const place = { source: "", run: "", step: "" };
+const diagnoses = new Map();
+let settings = {};
+let shown = null;
+let isLoading = false;
+let listing = { asked: 0, revision: "" };
+let addressTimer;
+
+const waterfall = new Waterfall(loadStep);
+const runList = new RunList({ onChoose: chooseRun, onFilter: () => loadRuns(true) });
+
+function writeAddress(method) {
+  clearTimeout(addressTimer);
+  const given = Object.entries(place).filter(([, value]) => value);
+  history[method](null, "", `#${new URLSearchParams(given)}`);
+}
+
+function showNotice(title, ...content) {
+  shown = null;
+  showTotals(null);
+  byId("run").hidden = byId("export").hidden = true;
+  fill(byId("notice"), make("h2", null, title), content).hidden = false;
+}
+
+function showLive(text, tone) {
+  if (byId("live").textContent !== text) fill(byId("live"), text).className = tone;
+}
+
+function showWelcome() {
+  showNotice(
+    "No runs yet",
+    make("p.muted", null, "The first run opens here as soon as it is recorded. Trace your program:"),
+    codeBlock({ text: FIRST_RUN }),
+    make("p.muted", null, "Or trace it unchanged, or record a sample run:"),
+    codeBlock({ text: "runspan exec python app.py\nrunspan demo" }),
+    make("button.primary", { type: "button", onclick: () => byId("open-trace").click() }, "Open a trace file"),
+  );
+}
+
+async function loadRuns(isNewQuestion) {
+  const asked = ++listing.asked;
+  if (isNewQuestion) listing.revision = "";
+  const { filter } = runList;
+  let answer;
+  try {
+    answer = await request("runs", { source: place.source, known: listing.revision, ...filter });
+  } catch (error) {
+    if (asked !== listing.asked) return;
+    listing.revision = "";
+    showLive("Offline", "error");
+    if (!shown) showNotice("The runs cannot be read", make("p", null, error.message));
+    return;
+  }
+  if (asked !== listing.asked || !answer) return;
+  listing.revision = answer.revision;
+  showLive(answer.is_live ? "Live" : "", "ok");
+  runList.show(answer);
+  if (place.run) {
+    if (!isLoading) await loadRun();
+  } else if (answer.runs.length) {
+    place.run = answer.runs[0].id;
+    await loadRun();
+  } else if (!filter.search && !filter.only) showWelcome();
+}
+
+async function loadRun() {
+  const { source, run: id } = place;
+  const isRefresh = shown?.id === id && shown.source === source;
+  if (!isRefresh) runList.select(id);
+  isLoading = true;
+  let run;
+  try {
+    run = await fetchRun({ source, run: id, known: isRefresh && shown.revision });
+  } catch (error) {
+    if (!isRefresh) showNotice("This run cannot be shown", make("p", null, error.message));
+    return;
+  } finally {
+    isLoading = false;
+  }
+  if (!run || place.source !== source || place.run !== id) return;
+  const before = isRefresh && waterfall.selected;
+  shown = { ...run, source };
+  place.run = run.id;
+  byId("notice").hidden = true;
+  byId("run").hidden = byId("export").hidden = false;
+  byId("export").href = address("export", { source, run: run.id });
+  showTotals(run);
+  waterfall.show(run.steps, run.verdict.step, isRefresh);
+  showFindings(run.findings, waterfall.stepsById, jumpTo);
+  showDiagnosis();
+  if (!isRefresh) runList.select(run.id);
+  if (!waterfall.selected) {
+    waterfall.select([place.step, run.verdict.step].find((step) => waterfall.stepsById.has(step)) ?? run.steps[0].id);
+  } else if (before.children || before.severity !== waterfall.selected.severity) {
+    loadStep(waterfall.selected, byId("detail").scrollTop);
+  }
+}
+
+async function loadStep(step, scrollTop = 0) {
+  const run = shown;
+  place.step = step.id;
+  clearTimeout(addressTimer);
+  addressTimer = setTimeout(() => writeAddress("replaceState"), ADDRESS_DELAY_MS);
+  try {
+    showDetail(step, await fetchStep({ source: run.source, run: run.id, step: step.id }), run);
+    byId("detail").scrollTop = scrollTop;
+  } catch (error) {
+    showDetailFailure(step, error);
+  }
+}
+
+function jumpTo(id) {
+  waterfall.select(id);
+  byId("steps").focus();
+}
+
+const diagnosisKey = (run) => JSON.stringify([run.source, run.id, run.outcome]);
+
+function showDiagnosis() {
+  const { verdict = shown.verdict, ...state } = diagnoses.get(diagnosisKey(shown)) ?? {};
+  showVerdict(verdict, waterfall.stepsById, { ...state, model: settings.model, onJump: jumpTo, onDiagnose: diagnose });
+}
+
+async function diagnose() {
+  const run = shown;
+  const note = (state) => {
+    diagnoses.set(diagnosisKey(run), state);
+    if (shown) showDiagnosis();
+  };
+  note({ busy: true });
+  try {
+    note(await request("diagnose", { source: run.source, run: run.id }, { method: "POST" }));
+  } catch (error) {
+    note({ failed: true, note: error.message });
+  }
+}
+
+function go(next) {
+  const isNewSource = next.source !== place.source;
+  const isSameRun = !isNewSource && shown?.id === next.run && place.run === next.run;
+  Object.assign(place, next);
+  byId("source").value = place.source;
+  if (isSameRun) return waterfall.stepsById.has(place.step) && waterfall.select(place.step);
+  if (isNewSource) runList.show({ runs: [], skipped: [], skipped_count: 0 });
+  return isNewSource || !place.run ? loadRuns(true) : loadRun();
+}
+
+function navigate(source, run = "") {
+  if (shown) writeAddress("replaceState");
+  const arrival = go({ source, run, step: "" });
+  writeAddress("pushState");
+  return arrival;
+}
+
+async function chooseRun(id, isFinal) {
+  if (isFinal) showDrawer(false);
+  if (id !== place.run) await navigate(place.source, id);
+  if (isFinal && !byId("runs").offsetParent) byId("steps").focus();
+}
+
+function readAddress() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const read = (name) => given.get(name) ?? "";
+  return { source: read("source"), run: exported ? exported.run.id : read("run"), step: read("step") };
+}
+
+function showSources(sources) {
+  fill(byId("source"), sources.map(({ id, name }) => make("option", { value: id }, name))).value = place.source;
+}
+
+async function poll() {
+  if (!document.hidden) await loadRuns(false);
+  setTimeout(poll, POLL_MS);
+}
+
+async function start() {
+  document.body.classList.toggle("exported", Boolean(exported));
+  setUpControls(waterfall, runList);
+  makeDetailResizable();
+  Object.assign(place, readAddress());
+  addEventListener("popstate", () => {
+    clearTimeout(addressTimer);
+    go(readAddress());
+  });
+  if (exported) return loadRun();
+
+  settings = await request("settings");
+  showSources(settings.sources);
+  byId("source").addEventListener("change", (event) => navigate(event.target.value));
+  acceptTraces(settings.max_upload_bytes, ({ id, sources }) => {
+    showSources(sources);
+    navigate(id);
+  });
+  await loadRuns(true);
+  setTimeout(poll, POLL_MS);
+}
+
+start().catch((error) => showNotice("The page cannot start", make("p", null, error.message)));
