@@ -1,6 +1,7 @@
 """From the lifecycle dialect, as LightAgent and `export_trace()` write it, back to spans."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
@@ -19,7 +20,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ERROR_CODE = re.compile(r"\[(LA-[A-Z0-9]+)\] ")
 _ADVICE = re.compile(r" Action: .*? Details: | Guidance: .*? Details: ", re.DOTALL)
 _MAX_ADVICE = 1000
-_TOOL_STATUSES = {
+TOOL_STATUSES = {
     "tool_arguments": "invalid_args",
     "tool_guardrail": "denied",
     "tool_execution": names.ERROR,
@@ -64,7 +65,7 @@ def _time_ns(event: Mapping[str, Any], number: int) -> int:
     return since // timedelta(microseconds=1) * 1000
 
 
-def _derived_id(seed: str, size: int) -> str:
+def derived_id(seed: str, size: int) -> str:
     return hashlib.blake2b(seed.encode(errors="replace"), digest_size=size).hexdigest()
 
 
@@ -100,14 +101,15 @@ class _Run:
         if metadata:
             attributes[names.RUN_METADATA] = orjson.dumps(cleaner.value(metadata)).decode()
         name = f"{names.INVOKE_AGENT} {agent_name}"
-        self.span = Span(name, "", _derived_id(self.key, 8), None, at, at, attributes)
+        self.span = Span(name, "", derived_id(self.key, 8), None, at, at, attributes)
         self.steps: list[Span] = []
         self.totals = _Totals()
         self._model: Span | None = None
         self._stream: Span | None = None
         self._tools: list[tuple[Mapping[str, Any], Span]] = []
+        self._numbers = itertools.count()
         self._ended = False
-        self._last_error: object = None
+        self._last_error: tuple[Mapping[str, Any], Span] | None = None
 
     def read(self, kind: str, data: Mapping[str, Any], at: int) -> None:
         if self._stream is not None:  # its `latency_ms` stops at the response's headers
@@ -131,10 +133,11 @@ class _Run:
         elif kind != "error" or not self._explains_failure(data, at):
             fields = self.cleaner.value(data, known=self._known)
             name, attributes, error = describe_step(self.cleaner.name(kind), fields)
-            self._add(name, attributes, at).error = error
+            (span := self._add(name, attributes, at)).error = error
+            self._last_error = (data, span) if kind == "error" else self._last_error
 
     def _add(self, name: str, attributes: Attributes, at: int) -> Span:
-        span_id = _derived_id(f"{self.key}/{len(self.steps)}", 8)
+        span_id = derived_id(f"{self.key}/{next(self._numbers)}", 8)
         self.steps.append(span := Span(name, "", span_id, self.span.span_id, at, at, attributes))
         return span
 
@@ -161,8 +164,13 @@ class _Run:
             attributes[names.REQUEST_MODEL] = self.cleaner.identifier(model)
             name = f"{name} {attributes[names.REQUEST_MODEL]}"
             price = None if usage.partial else self._prices.find(None, model)
-            if price and (cost := price.cost(usage)) is not None:
-                attributes[names.COST_USD] = cost
+            cost = price.cost(usage) if price else None
+        if type(stated := data.get("cost_usd")) in (int, float) and stated and stated > 0:
+            cost = float(stated)
+        if cost is not None:
+            attributes[names.COST_USD] = cost
+        if isinstance(reason := data.get("finish_reason"), str):
+            attributes[names.FINISH_REASONS] = (self.cleaner.name(reason),)
         if (messages := count(data.get("message_count"))) is not None:
             attributes[names.MESSAGE_COUNT] = messages
         if tools := as_list(data.get("tools"))[:128]:
@@ -218,24 +226,25 @@ class _Run:
             self._fail(span, None, error if isinstance(error, str) else output)
 
     def _explains_failure(self, data: Mapping[str, Any], at: int) -> bool:
-        """Whether this `error` event is about a call or the run, and so needs no span."""
+        """Whether this `error` event is about a call, and so needs no span."""
         stage, message = str(data.get("stage")), data.get("error")
-        self._last_error = message
-        if stage in _TOOL_STATUSES and (span := self._take_tool(data, data.get("tool"), at)):
-            self._finish_tool(span, message, message, _TOOL_STATUSES[stage])
+        if stage in TOOL_STATUSES and (span := self._take_tool(data, data.get("tool"), at)):
+            self._finish_tool(span, message, message, TOOL_STATUSES[stage])
             return True
         if stage == "model_request" and self._model and self._model.error is not None:
             self._fail(self._model, None, message)
             return True
-        return stage in ("max_retry", "max_tool_iterations")
+        return False
 
     def _end(self, data: Mapping[str, Any]) -> None:
         self._ended = True
         if data.get("success") is not False:
             return
         error, stage = data.get("error"), data.get("stage")
-        if stage in ("max_retry", "max_tool_iterations"):
-            self._fail(self.span, error, self._last_error)
+        if self._last_error is not None and self._last_error[0].get("stage") == stage:
+            cause, repeated = self._last_error
+            self.steps = [span for span in self.steps if span is not repeated]
+            self._fail(self.span, cause.get("error_type") or stage, cause.get("error"))
         elif stage == "model_request" and self._model is not None:
             self._fail(self.span, self._model.attributes.get(names.ERROR_TYPE), error)
         else:
@@ -322,11 +331,11 @@ def _join(runs: dict[str, _Run]) -> None:
             parent.totals.include(run.totals)
             run.span.parent_id = _caller(parent, run.span.start_ns).span_id
         elif root != key:
-            run.span.parent_id = _derived_id(root, 8)
+            run.span.parent_id = derived_id(root, 8)
         else:
             run.span.attributes[names.OUTERMOST_RUN] = True
         for span in (*run.steps, run.span):
-            span.trace_id = _derived_id(root, 16)
+            span.trace_id = derived_id(root, 16)
             if root != key:
                 span.attributes[names.ROOT_RUN_ID] = run.cleaner.unique_identifier(root)
 

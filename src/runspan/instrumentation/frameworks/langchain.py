@@ -1,0 +1,259 @@
+"""LangChain's models, tools, retrievers and chains.
+
+Methods are wrapped and no callback handler is added: a handler cannot make a step current for the
+SDK call inside it, nor refuse a call, and its presence changes how models stream.
+"""
+
+import time
+from typing import Any
+
+from langchain_core.language_models.llms import BaseLLM
+from langchain_core.messages import convert_to_openai_messages
+from langchain_core.runnables import RunnableLambda, RunnableParallel, RunnableSequence
+from tenacity import retry_if_not_exception_type
+
+from runspan.instrumentation.driver import adapting
+from runspan.instrumentation.frameworks.steps import (
+    FrameworkModelCall,
+    FrameworkRun,
+    FrameworkStep,
+    FrameworkTool,
+    Stage,
+    before,
+    framework_step,
+    noting_caught_error,
+)
+from runspan.instrumentation.patching import Patch, Wrap
+from runspan.instrumentation.providers.openai_chat import ChatCompletions, Completions
+from runspan.recording.context import Frame
+from runspan.recording.exchange import Prompt
+from runspan.recording.limits import RunStopped
+from runspan.recording.model_call import Server
+from runspan.recording.runs import RunOptions
+from runspan.usage.tokens import Usage, as_dict, count
+
+_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+
+
+class _Chat(ChatCompletions):
+    def prompt(self) -> Prompt:
+        messages = convert_to_openai_messages(self.request["messages"])
+        self.request = {**self.request, "messages": messages}
+        return super().prompt()
+
+
+class _ModelCall(FrameworkModelCall):
+    source: Any = None
+
+    def read_result(self, result: Any) -> None:
+        generations = getattr(result, "generations", ())
+        for choice, generation in enumerate(generations):
+            if isinstance(generation, list):  # a text model's result has a list for each prompt
+                generation = generation[0]
+            if hasattr(generation, "message"):
+                # Each choice repeats the usage of the whole request.
+                self.exchange.usage = None
+                self._read_message(generation.message, choice)
+            else:
+                self.exchange.add_text(generation.text, choice=choice)
+            self._read_details(as_dict(generation.generation_info), choice)
+        output = as_dict(getattr(result, "llm_output", None))
+        if self.exchange.usage is None and (usage := output.get("token_usage")):
+            self.exchange.usage = Usage.from_dict(usage)
+
+    def read_item(self, item: Any) -> None:
+        self.exchange.last_chunk_ns = time.time_ns()
+        if isinstance(item, str):
+            self.exchange.add_text(item)
+        elif isinstance(item, dict):  # an event of the content-block protocol
+            self.exchange.add_text(as_dict(item.get("delta")).get("text"))
+            if item.get("event") == "message-finish":
+                self._add_usage(as_dict(item.get("usage")))
+                self._read_details(as_dict(item.get("metadata")), 0)
+        else:
+            self._read_message(item, 0)
+
+    def _read_message(self, message: Any, choice: int) -> None:
+        exchange = self.exchange
+        exchange.add_text(str(message.text), choice=choice)
+        calls = getattr(message, "tool_call_chunks", None) or getattr(message, "tool_calls", ())
+        for position, call in enumerate(calls):
+            key = (call.get("id") or position) if call.get("index") is None else call["index"]
+            exchange.add_tool_call(key, call.get("id"), call["name"], call["args"], choice=choice)
+        self._add_usage(as_dict(getattr(message, "usage_metadata", None)))
+        self._read_details(message.response_metadata, choice)
+
+    def _add_usage(self, stated: dict[str, Any]) -> None:
+        """LangChain's chunks carry increments, not running totals."""
+        if stated:
+            cache = as_dict(stated.get("input_token_details"))
+            self.exchange.usage = (self.exchange.usage or Usage()) + Usage(
+                count(stated.get("input_tokens")),
+                count(stated.get("output_tokens")),
+                count(cache.get("cache_read")),
+                count(cache.get("cache_creation")),
+                count(as_dict(stated.get("output_token_details")).get("reasoning")),
+            )
+
+    def _read_details(self, details: dict[str, Any], choice: int) -> None:
+        exchange = self.exchange
+        exchange.response_model = details.get("model_name") or exchange.response_model
+        exchange.finish(next(filter(None, map(details.get, _FINISH_KEYS)), None), choice=choice)
+
+
+def _start_call(
+    frame: Frame | None, model: Any, request: dict[str, Any], options: dict[str, Any]
+) -> _ModelCall | None:
+    if isinstance(frame, _ModelCall) and frame.source is model:
+        return None
+    options = {key: value for key, value in options.items() if key not in ("run_manager", "stream")}
+    stated = model._get_ls_params(**options)
+    request |= {
+        "model": stated.get("ls_model_name") or type(model).__name__,
+        "temperature": stated.get("ls_temperature"),
+        "max_tokens": stated.get("ls_max_tokens"),
+        "tools": options.get("tools"),
+    }
+    exchange = _Chat(request) if "messages" in request else Completions(request)
+    call = _ModelCall(frame, exchange, Server(stated.get("ls_provider")), layered=True)
+    call.source = model
+    return call
+
+
+def _chat(streamed: bool) -> Wrap:
+    def begin(frame: Frame | None, model: Any, /, messages: Any, *_: Any, **options: Any) -> Any:
+        return _start_call(frame, model, {"messages": messages, "stream": streamed}, options)
+
+    return framework_step(begin)
+
+
+def _chat_stream(async_api: bool) -> Wrap:
+    def begin(
+        frame: Frame | None, model: Any, /, input: Any, config: Any = None, **options: Any
+    ) -> Any:
+        if not model._should_stream(async_api=async_api, **options | {"stream": True}):
+            return None  # it will fall back on invoke
+        try:
+            messages = model._convert_input(input).to_messages()
+        except (ValueError, NotImplementedError):  # LangChain is about to say the same
+            return None
+        return _start_call(frame, model, {"messages": messages, "stream": True}, options)
+
+    return framework_step(begin)
+
+
+@framework_step
+def _text(frame: Frame | None, model: Any, prompts: Any, /, *_: Any, **options: Any) -> Any:
+    return _start_call(frame, model, {"prompt": prompts}, options)
+
+
+def _text_stream(*hooks: str) -> Wrap:
+    def begin(frame: Frame | None, model: Any, /, input: Any, *_: Any, **options: Any) -> Any:
+        if all(getattr(type(model), hook) is getattr(BaseLLM, hook) for hook in hooks):
+            return None  # it will fall back on invoke
+        prompt = input if isinstance(input, str) else None
+        return _start_call(frame, model, {"prompt": prompt, "stream": True}, options)
+
+    return framework_step(begin)
+
+
+@before
+def _noting_cache_hit(step: FrameworkStep, *_: Any) -> None:
+    if isinstance(step, _ModelCall):
+        step.exchange.from_cache = True
+
+
+class _Tool(FrameworkTool):
+    def read_result(self, result: Any) -> None:
+        if getattr(result, "type", None) == "tool":  # a ToolMessage
+            self.set_outcome(result.content, result.status)
+        else:
+            self.set_outcome(result)
+
+
+@framework_step
+def _tool(frame: Frame | None, tool: Any, /, tool_input: Any, *_: Any, **options: Any) -> Any:
+    if isinstance(tool_input, dict):
+        # What LangGraph injects, such as the whole state, is no argument of the model's.
+        arguments = tool._filter_injected_args(tool_input)
+    else:
+        arguments = {"input": tool_input}
+    return _Tool(frame, tool.name, arguments, options.get("tool_call_id"))
+
+
+class _Retrieval(Stage):
+    def read_result(self, result: Any) -> None:
+        self.update({"hits": len(result) if isinstance(result, list) else None})
+
+
+@framework_step
+def _retrieval(frame: Frame | None, retriever: Any, /, input: Any, *_: Any, **__: Any) -> Any:
+    return _Retrieval(frame, "rag_retrieve", query=input, retriever=retriever.get_name())
+
+
+@framework_step
+def _chain(frame: Frame | None, chain: Any, /, *args: Any, **options: Any) -> Any:
+    """Only the outermost chain has a span, which holds its calls together."""
+    if isinstance(frame, FrameworkStep):
+        return None
+    given = (options.get("config"), *args[1:])
+    configs = [next(iter(each), None) if type(each) is list else each for each in given]  # a batch
+    config = next((each for each in configs if isinstance(each, dict)), {})
+    name = config.get("run_name") or chain.get_name()
+    if frame is not None and frame.run is not None:
+        return Stage(frame, "chain", name=name)
+    return FrameworkRun(RunOptions(name), frame)
+
+
+def _chain_stream(original: Any) -> Any:
+    """Prompts and parsers stream through this same method, and are no chains."""
+    traced = _chain(original)
+    chains = (RunnableSequence, RunnableParallel, RunnableLambda)
+
+    def stream(runnable: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return (traced if isinstance(runnable, chains) else original)(runnable, *args, **kwargs)
+
+    return stream
+
+
+@adapting
+def _never_retrying_stop(retrying: Any, *_: Any, **__: Any) -> Any:
+    retrying.retry = retry_if_not_exception_type(RunStopped) & retrying.retry
+    return retrying
+
+
+def _both(module: str, target: str, wrap: Wrap, *, optional: bool = False) -> list[Patch]:
+    """`target` has `{a}` where the name of its async twin has an a."""
+    module = f"langchain_core.{module}"
+    return [Patch(module, target.format(a=a), wrap, optional) for a in ("", "a")]
+
+
+_CHAT = "language_models.chat_models"
+PATCHES = [
+    *_both(_CHAT, "BaseChatModel._{a}generate_with_cache", _chat(streamed=False)),
+    *_both(_CHAT, "BaseChatModel._{a}iter_v2_events", _chat(streamed=True), optional=True),
+    Patch(f"langchain_core.{_CHAT}", "BaseChatModel.stream", _chat_stream(async_api=False)),
+    Patch(f"langchain_core.{_CHAT}", "BaseChatModel.astream", _chat_stream(async_api=True)),
+    Patch(
+        f"langchain_core.{_CHAT}", "BaseChatModel._convert_cached_generations", _noting_cache_hit
+    ),
+    *_both("language_models.llms", "BaseLLM._{a}generate_helper", _text),
+    Patch(BaseLLM.__module__, "BaseLLM.stream", _text_stream("_stream")),
+    Patch(BaseLLM.__module__, "BaseLLM.astream", _text_stream("_stream", "_astream")),
+    *_both("tools.base", "BaseTool.{a}run", _tool),
+    Patch("langchain_core.tools.base", "_handle_tool_error", noting_caught_error),
+    Patch("langchain_core.tools.base", "_handle_validation_error", noting_caught_error),
+    *_both("retrievers", "BaseRetriever.{a}invoke", _retrieval),
+    *_both("runnables.base", "RunnableSequence.{a}invoke", _chain),
+    *_both("runnables.base", "RunnableSequence.{a}batch", _chain),
+    *_both("runnables.base", "RunnableParallel.{a}invoke", _chain),
+    *_both("runnables.base", "RunnableLambda.{a}invoke", _chain),
+    *_both("runnables.base", "Runnable._{a}transform_stream_with_config", _chain_stream),
+    *_both("runnables.branch", "RunnableBranch.{a}invoke", _chain),
+    *_both("runnables.branch", "RunnableBranch.{a}stream", _chain),
+    *_both("runnables.fallbacks", "RunnableWithFallbacks.{a}invoke", _chain),
+    *_both("runnables.fallbacks", "RunnableWithFallbacks.{a}batch", _chain),
+    *_both("runnables.fallbacks", "RunnableWithFallbacks.{a}stream", _chain),
+    *_both("runnables.retry", "RunnableRetry.{a}invoke", _chain),
+    *_both("runnables.retry", "RunnableRetry._{a}sync_retrying", _never_retrying_stop),
+]

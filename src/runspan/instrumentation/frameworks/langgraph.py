@@ -1,0 +1,78 @@
+"""LangGraph: a run for each graph and subgraph, and a step for each node."""
+
+from typing import Any
+
+from runspan.instrumentation.frameworks.steps import (
+    FrameworkRun,
+    Stage,
+    framework_step,
+    never_retrying_stop,
+)
+from runspan.instrumentation.patching import Patch
+from runspan.recording.context import Frame
+from runspan.recording.runs import RunOptions
+from runspan.usage.tokens import as_dict, as_list
+
+_HIDDEN = "langsmith:hidden"  # LangGraph's tag for its own plumbing, such as __start__
+
+
+def _last_text(state: object, roles: tuple[str, ...]) -> str | None:
+    """The last message of a state, in any form that LangChain takes, if one of `roles` wrote it."""
+    messages = as_dict(state).get("messages")
+    if isinstance(messages, str):
+        messages = [messages]
+    for last in as_list(messages)[-1:]:
+        if isinstance(last, str):
+            role, text = "user", last
+        elif isinstance(last, dict):
+            role, text = last.get("role", ""), last.get("content", "")
+        elif isinstance(last, tuple):
+            role, text = last[0], last[-1]
+        else:
+            role, text = getattr(last, "type", ""), getattr(last, "text", "")
+        if role in roles and isinstance(text, str) and text:
+            return str(text)
+    return None
+
+
+class _GraphRun(FrameworkRun):
+    graph: Any = None
+
+    def read_result(self, result: Any) -> None:
+        self.set_reply(_last_text(getattr(result, "value", result), ("ai", "assistant")))
+
+
+@framework_step
+def _graph(
+    frame: Frame | None, graph: Any, /, input: Any, config: Any = None, **_: Any
+) -> _GraphRun | None:
+    if isinstance(frame, _GraphRun) and frame.graph is graph:  # invoke() reads stream()
+        return None
+    config = as_dict(config)
+    options = RunOptions(
+        config.get("run_name") or graph.get_name(),
+        query=_last_text(input, ("human", "user")),
+        conversation_id=as_dict(config.get("configurable")).get("thread_id"),
+    )
+    run = _GraphRun(options, frame)
+    run.graph = graph
+    return run
+
+
+@framework_step
+def _node(frame: Frame | None, task: Any, /, *_: Any, **__: Any) -> Stage | None:
+    if _HIDDEN in (task.config.get("tags") or ()):
+        return None
+    superstep = as_dict(task.config.get("metadata")).get("langgraph_step")
+    return Stage(frame, "graph_node", name=task.name, superstep=superstep)
+
+
+PATCHES = [
+    *[
+        Patch("langgraph.pregel.main", f"Pregel.{method}", _graph)
+        for method in ("invoke", "ainvoke", "stream", "astream")
+    ],
+    Patch("langgraph.pregel._runner", "run_with_retry", _node),
+    Patch("langgraph.pregel._runner", "arun_with_retry", _node),
+    Patch("langgraph.pregel._retry", "_should_retry_on", never_retrying_stop),
+]
