@@ -8,10 +8,11 @@ import runspan.testing
 
 PUBLIC = """
     Agent ApprovalDecision ApprovalRequest Hook HookBlocked HookDecision JsonlExporter
-    JsonlTraceExporter LLMClient LLMResponse MemoryExporter OTelExporter RedactingSpanProcessor Run
-    RunCancelled RunLimitExceeded RunLimits RunResult RunStopped SpanStore SqliteExporter
-    TraceExporter TraceSummary Tracer Usage current_run_id current_scope current_step
-    current_trace_carrier governed_chat init instrument run step suppress tool uninstrument
+    JsonlTraceExporter LLMClient LLMResponse LightAgentExporter MemoryExporter OTelExporter
+    RedactingSpanProcessor Run RunCancelled RunLimitExceeded RunLimits RunResult RunStopped
+    SpanStore SqliteExporter TraceExporter TraceSummary Tracer Usage current_run_id current_scope
+    current_step current_trace_carrier governed_chat init instrument run step suppress tool
+    uninstrument
 """
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from runspan.exporters.sqlite import SqliteExporter
     from runspan.exporters.store import SpanStore
     from runspan.exporters.trace_jsonl import JsonlTraceExporter
+    from runspan.instrumentation.frameworks.lightagent_exporter import LightAgentExporter
     from runspan.recording.context import suppress
     from runspan.recording.free_steps import step
     from runspan.recording.hooks import Hook, HookBlocked, HookDecision
@@ -46,6 +47,7 @@ _HOMES = {
     "JsonlTraceExporter": "exporters.trace_jsonl",
     "LLMClient": "agent.client",
     "LLMResponse": "agent.reply",
+    "LightAgentExporter": "instrumentation.frameworks.lightagent_exporter",
     "MemoryExporter": "exporters.memory",
     "OTelExporter": "exporters.otel",
     "RedactingSpanProcessor": "redaction.processor",
@@ -86,6 +88,7 @@ __all__ = [
     "JsonlTraceExporter",
     "LLMClient",
     "LLMResponse",
+    "LightAgentExporter",
     "MemoryExporter",
     "OTelExporter",
     "RedactingSpanProcessor",

@@ -97,6 +97,14 @@ def test_an_agents_calls_are_counted_once(llm, model_server, patched, stream):
     assert answered == {"role": "tool", "tool_call_id": "call_0", "content": "42"}
 
 
+def test_a_stream_left_early_is_one_interrupted_call(tracer, llm, model_server):
+    model_server.replies(chat_stream())
+    agent = Agent("a", llm)
+    assert next(agent.run("Hi", stream=True)) == "Hel"
+    assert "".join(agent.run("Hi", stream=True)) == "Hello"
+    assert [event["status"] for event in tracer.events] == ["interrupted", "success"]
+
+
 def test_a_key_quoted_by_the_server_is_masked(model_server):
     key = noise(14).lower()
     model_server.replies(Reply({"error": {"message": f"{key} is not known"}}, 401))

@@ -173,6 +173,14 @@ def test_other_steps_keep_their_own_type(tracer):
     assert data(run, "handoff") == {"to": "billing"}
 
 
+@pytest.mark.parametrize("kind", ["model_request", "tool_call", "tool_result", "error", "run_end"])
+def test_a_hand_recorded_event_may_lack_the_usual_keys(tracer, kind):
+    with runspan.run("a") as run:
+        run.record(kind)
+    assert kind in types(run).split()[1:-1]
+    assert run.summarize_trace().event_count >= 3
+
+
 @pytest.fixture
 def eventful_run():
     class Cap(runspan.Hook):

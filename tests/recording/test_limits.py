@@ -3,6 +3,7 @@ import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import openai
@@ -202,6 +203,15 @@ def test_a_stream_left_early_counts_its_prompt(model_server, ask, leave):
     assert len(model_server.requests) == 3
 
 
+@pytest.mark.parametrize("limits", [RunLimits(max_tokens=1200), RunLimits(max_cost_usd=0.0002)])
+def test_a_stream_that_stays_open_counts_its_prompt(model_server, ask, limits):
+    model_server.replies(chat_stream())
+    long = [{"role": "user", "content": "x" * 2000}]
+    with ExitStack() as kept:
+        run_away(limits, lambda: kept.enter_context(ask(stream=True, messages=long)))
+    assert len(model_server.requests) == 3
+
+
 def test_a_reply_without_usage_counts_by_estimate(model_server, ask):
     model_server.replies(chat_completion("x" * 2000, usage=None))
     run_away(RunLimits(max_tokens=1200), ask)
@@ -255,6 +265,13 @@ def test_a_hand_made_model_step_without_usage_counts_1000_tokens_each_way(any_se
 
     run_away(limits, turn)
     assert len(made) == steps
+
+
+def test_an_emitted_total_counts_in_full(tracer, ask):
+    event = {"type": "llm_call", "usage": {"total_tokens": 50_000}}
+    assert (
+        run_away(RunLimits(max_tokens=10_000), lambda: (tracer.emit(event), ask())).used == 50_000
+    )
 
 
 def test_a_cost_cap_stops_after_a_call_whose_cost_cannot_be_known(tracer, model_server, ask):

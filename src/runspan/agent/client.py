@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import weakref
 from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
 
@@ -62,6 +63,8 @@ class LLMClient:
             raise ImportError("LLMClient needs the openai package: pip install openai") from error
         self._sdk = openai
         self._clients: _Clients = {}
+        # Held from outside until then, or the collector would take sockets from under their loop.
+        weakref.finalize(self, self._clients.clear).atexit = False
 
     async def chat(self, messages: list[Message], **kwargs: Any) -> LLMResponse:
         """`kwargs` go to the SDK's `chat.completions.create`."""
@@ -92,7 +95,7 @@ class LLMClient:
             client = self._sdk.AsyncOpenAI(api_key=self._api_key, base_url=self.base_url)
             if self.provider != "openai":  # the SDK reads these from OPENAI_* variables
                 client.organization = client.project = None
-            keeper = _keep_open(self._clients, loop)
+            keeper = _keep_open(client, self._clients)
             self._clients[loop] = client, keeper
             await anext(keeper)
         completions = self._clients[loop][0].chat.completions
@@ -102,14 +105,13 @@ class LLMClient:
         return f"LLMClient({self.provider!r}, {self.model!r})"
 
 
-async def _keep_open(
-    clients: _Clients, loop: asyncio.AbstractEventLoop
-) -> AsyncGenerator[None, None]:
-    """A loop closes its unfinished generators as it shuts down, and so closes its client."""
+async def _keep_open(client: Any, clients: _Clients) -> AsyncGenerator[None, None]:
+    """A loop closes a generator that is dropped, or open at shutdown, and so closes the client."""
     try:
         yield
     finally:
-        await clients.pop(loop)[0].close()
+        clients.pop(asyncio.get_running_loop(), None)
+        await client.close()
 
 
 class _Assembly:

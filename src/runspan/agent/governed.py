@@ -1,7 +1,7 @@
 """A call to any client that has `chat`, under the current run's limits and recorded once."""
 
 import inspect
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -136,6 +136,11 @@ async def chat(
     return reply
 
 
+async def _next(source: AsyncIterator[object]) -> object:
+    # A generator is closed by the loop on which anext() was first called, so that happens here.
+    return await anext(source, None)
+
+
 def stream(
     waiter: Waiter, llm: Any, messages: list[Message], options: dict[str, Any]
 ) -> AsyncGenerator[str | LLMResponse, None]:
@@ -150,7 +155,7 @@ def stream(
         )
         pieces = []
         try:
-            while (item := await waiter.result(anext(source, None))) is not None:
+            while (item := await waiter.result(_next(source))) is not None:
                 if isinstance(item, str):
                     pieces.append(item)
                     yield item

@@ -66,7 +66,7 @@ def _start_data(run: Span, requests: list[dict[str, Any]]) -> dict[str, Any]:
     data = {
         "query": get(names.RUN_QUERY),
         "user_id": get(names.USER_ID),
-        "stream": metadata.pop("stream", any(request["stream"] for request in requests)),
+        "stream": metadata.pop("stream", any(request.get("stream") for request in requests)),
         "result_format": metadata.pop("result_format", None),
         "run_id": run.run_id,
         "agent_name": get(names.AGENT_NAME),

@@ -59,6 +59,7 @@ class Ledger:
         self._cost: float | None = None
         self._cost_partial = False
         self._capped_tokens, self._capped_cost = 0, 0.0
+        self._held_tokens, self._held_cost = 0, 0.0
         self._cost_unknowable = False
         self._refusal: tuple[int, RunStopped | None] = (0, None)
         self.limited: bool = limits is not None or (parent is not None and parent.limited)
@@ -98,11 +99,21 @@ class Ledger:
                 ledger.llm_calls += 1
                 ledger._in_flight += 1
 
-    def settle(self, charge: Charge | None) -> None:
+    def hold(self, prompt: Charge) -> None:
+        """Count an open stream's prompt toward caps, since its caller may never finish it."""
+        with _lock:
+            for ledger in (self, *self._above):
+                ledger._held_tokens += prompt.estimated_tokens
+                ledger._held_cost += prompt.estimated_cost_usd or 0
+
+    def settle(self, charge: Charge | None, held: Charge | None = None) -> None:
         """`charge` is None for a request that the provider refused, and so did not bill."""
         with _lock:
             for ledger in (self, *self._above):
                 ledger._in_flight -= 1
+                if held is not None:
+                    ledger._held_tokens -= held.estimated_tokens
+                    ledger._held_cost -= held.estimated_cost_usd or 0
                 if charge is not None:
                     ledger._add(charge)
 
@@ -151,8 +162,11 @@ class Ledger:
         return chain
 
     def _check_spending(self, limits: RunLimits, *, reached: bool) -> None:
-        self._check("max_tokens", limits.max_tokens, self._capped_tokens, reached)
-        self._check("max_cost_usd", limits.max_cost_usd, round(self._capped_cost, 12), reached)
+        tokens, cost = self._capped_tokens, self._capped_cost
+        if reached:  # only a further model call is refused for what open streams may come to
+            tokens, cost = tokens + self._held_tokens, cost + self._held_cost
+        self._check("max_tokens", limits.max_tokens, tokens, reached)
+        self._check("max_cost_usd", limits.max_cost_usd, round(cost, 12), reached)
 
     def _check(self, limit: str, allowed: float | None, used: float, reached: bool = True) -> None:
         if allowed is not None and (used >= allowed if reached else used > allowed):
