@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from runspan import conventions as names
 from runspan.events.flat import describe_step, latency_ms
+from runspan.events.summary import total_tokens
 from runspan.guard import contain
 from runspan.recording import context
 from runspan.recording.context import Block, Frame, current_frame
+from runspan.recording.emitted_runs import run_named_by
 from runspan.recording.ledger import Charge
 from runspan.recording.limits import RunStopped
 from runspan.recording.step import Step
@@ -102,12 +104,12 @@ class FreeStep(Step):
         if cost is None and not usage.partial and (price := self._price()):
             if (cost := price.cost(usage)) is not None:
                 self.attributes[names.COST_USD] = cost
-        if self.run is not None:
-            ledger = self.run.ledger
-            guessed = usage.partial and ledger.caps_spending
-            ledger.settle(
-                Charge.unseen(usage, cost, self._price()) if guessed else Charge(usage, cost)
-            )
+        if self.run is None:
+            return
+        charge = Charge(usage, cost)
+        if usage.partial and self.run.ledger.caps_spending:
+            charge = Charge.unseen(usage, cost, self._price(), total_tokens(self.fields) or 0)
+        self.run.ledger.settle(charge)
 
 
 def record_event(event: Mapping[str, Any], outer: Frame | None, tracer: Tracer | None) -> None:
@@ -116,13 +118,16 @@ def record_event(event: Mapping[str, Any], outer: Frame | None, tracer: Tracer |
     try:
         if not isinstance(event, Mapping):
             raise TypeError(f"an event is a dict, not {type(event).__name__}")
-        step = FreeStep(event, outer, tracer, end_ns=now)
+        named_run = run_named_by(event, outer, tracer, now)
+        step = FreeStep(event, named_run or outer, tracer, end_ns=now)
     except Exception as error:
         if tracer is not None:
             tracer.cleaner.withheld += 1
         contain("recording an event", error, strict=tracer is not None and tracer.strict)
     else:
         step.end(end_ns=now)
+        if named_run is not None:
+            named_run.after(event, now)
 
 
 class StepBlock(Block):

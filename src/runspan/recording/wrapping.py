@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from runspan.guard import contain
 from runspan.recording import context
+from runspan.recording.async_generators import first_step
 from runspan.recording.context import Resumable
 from runspan.recording.limits import RunStopped
 from runspan.recording.step import Step
@@ -88,7 +89,8 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         inner = function(*args, **kwargs)
         driver = _Driver(call := start(args, kwargs), StopAsyncIteration)
-        resume, value = inner.asend, None
+        resume: Callable[[Any], Any] = first_step
+        value: Any = inner
         while True:
             with driver:
                 item = await (inner.aclose() if driver.closing else resume(value))

@@ -39,6 +39,9 @@ class RedactingSpanProcessor(SpanProcessor):
         self._redactor = redactor_for(extra_secret_keys, extra_secret_patterns)
         _prove_on_canary()
 
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return True  # older SDKs inherit None, which stops the provider's flush at this processor
+
     def _redactors(self) -> Iterable[Redactor]:
         return (self._redactor,)
 

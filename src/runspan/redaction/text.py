@@ -90,7 +90,7 @@ class Redactor:
         for pattern in self._extra_patterns:
             hits += [Hit(*match.span()) for match in pattern.finditer(text) if match[0]]
         for name in self._extra_names:
-            starts = (match.start() for match in name.finditer(text))
+            starts = [match.start() for match in name.finditer(text)]
             hits += labelled.after_labels(text, starts, self.label_of)
         if len(text) < _SHORTEST_SECRET_TEXT:
             return hits
