@@ -1,5 +1,11 @@
 """Runs sent through the shipped Collector configurations, and read back from Jaeger."""
 
+import os
+import re
+import subprocess
+import sys
+from urllib.request import Request
+
 import pytest
 
 import runspan
@@ -111,3 +117,52 @@ def test_spans_in_the_disk_queue_outlast_the_collector(export_to, jaeger, tmp_pa
     assert jaeger.spans(run.otel_trace_id) == []
     with servers.collector(jaeger=jaeger, env=queue):
         assert len(jaeger.whole_run(run.otel_trace_id)) == 2
+
+
+@pytest.mark.parametrize("way", ["http/protobuf", "grpc", "json"])
+def test_stored_runs_can_be_sent_later(jaeger, way):
+    tracer = runspan.init(service_name="shop")
+    with runspan.run("support") as run, pytest.raises(LookupError):
+        refund(17)
+    tracer.close()
+
+    if way == "json":
+        headers = {"content-type": "application/json"}
+        body = command("send", "--json").encode()
+        servers.DIRECT.open(Request(f"{jaeger.otlp_http}/v1/traces", body, headers)).close()
+    else:
+        endpoint = jaeger.otlp_grpc if way == "grpc" else jaeger.otlp_http
+        command("send", "--endpoint", endpoint, OTEL_EXPORTER_OTLP_PROTOCOL=way)
+
+    spans = jaeger.whole_run(run.otel_trace_id)
+    assert [(span.id, span.parent_id, span.start_us, span.failed) for span in spans] == [
+        (span.span_id, span.parent_id, span.start_ns // 1000, span.error is not None)
+        for span in reversed(run.spans)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("first_stop", "protocol", "metrics"),
+    [
+        ("jaeger", "http/protobuf", "takes none"),
+        ("jaeger", "grpc", "takes none"),
+        ("collector", "grpc", "takes them"),
+    ],
+)
+def test_the_span_that_status_reports_can_be_found(request, jaeger, first_stop, protocol, metrics):
+    receiver = request.getfixturevalue(first_stop)
+    output = command(
+        "status",
+        OTEL_EXPORTER_OTLP_ENDPOINT=receiver.otlp_grpc
+        if protocol == "grpc"
+        else receiver.otlp_http,
+        OTEL_EXPORTER_OTLP_PROTOCOL=protocol,
+    )
+    trace_id = re.search(r"trace (\w{32})", output)[1]
+    servers.wait_for(lambda: jaeger.spans(trace_id), "the test span")
+    assert f"Metrics\n  the endpoint {metrics}" in output
+
+
+def command(*words, **variables):
+    program = [sys.executable, "-m", "runspan", *words]
+    return subprocess.check_output(program, env=os.environ | variables, text=True, timeout=120)

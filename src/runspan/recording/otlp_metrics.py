@@ -24,13 +24,17 @@ from runspan.redaction.processor import mask_attributes
 from runspan.redaction.text import BUILT_IN
 from runspan.spans import Attributes, Span
 
-NOT_SERVED = (404, 405, 415, 501, "UNIMPLEMENTED")
-"""How an endpoint that takes only traces, such as Jaeger's, answers metrics."""
 _POINTS_IN_A_REQUEST = 500  # under gRPC's 4 MiB, even with the longest labels
 _OFFER_AGAIN_SECONDS = 300.0
 _SCOPE = InstrumentationScope("runspan", metadata.version("runspan"))
 
 _meters: dict[object, "OtlpMetrics"] = {}
+
+
+def takes_only_traces(refusal: NotTaken) -> bool:
+    """Jaeger answers so. That is no fault, unless the endpoint was given for metrics."""
+    no_such_service = refusal.status in (404, 405, 415, 501, "UNIMPLEMENTED")
+    return no_such_service and not os.environ.get("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
 
 
 def meter_for(resource: Resource | None, service: str | None, protocol: str) -> Meter:
@@ -51,7 +55,6 @@ class OtlpMetrics(Meter):
         self._interval = setting("OTEL_METRIC_EXPORT_INTERVAL", 60_000) / 1000
         temporality = os.environ.get("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "")
         self._delta = temporality.strip().lower() in ("delta", "lowmemory")
-        self._must_be_served = bool(os.environ.get("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT"))
         self._users: weakref.WeakSet[object] = weakref.WeakSet()
         self._batcher: Batcher[None] = Batcher(
             self, self._send, delay=self._interval, noun="update", on_stop=self._endpoint.close
@@ -124,7 +127,7 @@ class OtlpMetrics(Meter):
             try:
                 self._export()
             except NotTaken as error:
-                if error.status in NOT_SERVED and not self._must_be_served:
+                if takes_only_traces(error):
                     logger.debug("runspan: the OTLP endpoint takes no metrics: %s", error)
                     self._refused_until = now + _OFFER_AGAIN_SECONDS
                 elif changed:

@@ -1,0 +1,231 @@
+"""`runspan status`: why nothing is showing up."""
+
+import argparse
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from datetime import datetime
+from importlib import import_module, metadata
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import NamedTuple
+
+from runspan.bootstrap import instrument
+from runspan.devtools.sources.opening import open_source
+from runspan.exporters.batching import NotTaken
+from runspan.exporters.otel import otlp_endpoint, sdk_disabled
+from runspan.exporters.routes import new_span_id, new_trace_id
+from runspan.exporters.store import DEFAULT_PATH
+from runspan.guard import RunspanError
+from runspan.instrumentation import patching, registry
+from runspan.recording.metrics import metrics_endpoint
+from runspan.redaction.text import BUILT_IN
+from runspan.spans import Span
+
+_PATIENCE_SECONDS = 5.0
+_HEADER = re.compile(r"\s*([\w-]{1,40})\s*=[^=]")
+_USUAL_PORTS = {"grpc": ":4317", "http/protobuf": ":4318"}
+
+
+class Line(NamedTuple):
+    text: str
+    is_problem: bool = False
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Run it with your application's Python, folder and environment. It sends one test span, "
+        "and imports each installed client. The exit status is 1 if it finds a problem."
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    print(f"runspan {_version('runspan')}, OpenTelemetry SDK {_version('opentelemetry-sdk')}")
+    print(f"Python {sys.version.split()[0]} at {_shown(sys.executable)}")
+    problems = 0
+    # Clients go last: importing one may take seconds, or load a .env file.
+    for heading, lines in (
+        ("Settings", _settings()),
+        ("Traces", _traces()),
+        ("Metrics", _metrics()),
+        ("Clients and frameworks", _clients()),
+    ):
+        print(f"\n{heading}")
+        try:
+            for line in lines:
+                problems += _print(line)
+        except RunspanError as error:
+            problems += _print(Line(str(error), True))
+    return int(problems > 0)
+
+
+def _print(line: Line) -> bool:
+    print(f"  {'PROBLEM: ' * line.is_problem}{_shown(line.text)}", flush=True)
+    return line.is_problem
+
+
+def _shown(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def _settings() -> Iterator[Line]:
+    variables = sorted(name for name in os.environ if name.startswith("OTEL_"))
+    for name in variables:
+        yield Line(f"{name}={_without_secrets(name, os.environ[name])}")
+    if not variables:
+        yield Line("no OTEL_* variable is set")
+
+
+def _without_secrets(name: str, value: str) -> str:
+    if name.endswith("HEADERS"):  # a malformed entry may be all value
+        entries = [_HEADER.match(entry) for entry in value.split(",") if entry]
+        return ",".join(f"{entry[1]}=***" if entry else "***" for entry in entries)
+    if name.endswith("ENDPOINT"):
+        value = re.sub(r"^(\w+://)?.*@", r"\1***@", value, flags=re.DOTALL)
+        value = re.sub(r"[?#].*", "?***", value, flags=re.DOTALL)
+    elif re.search("TOKEN|SECRET|PASSWORD|API_?KEY", name):
+        return "***"
+    return BUILT_IN.mask(value, 500, unlabelled=True)
+
+
+def _traces() -> Iterator[Line]:
+    if sdk_disabled():
+        yield Line("OTEL_SDK_DISABLED is true, so nothing is exported or stored", True)
+        return
+    exporters = os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"
+    if (endpoint := otlp_endpoint()) is None:
+        yield Line("OTEL_EXPORTER_OTLP_ENDPOINT is not set, so nothing is sent to a backend")
+        yield from _store()
+    elif "otlp" not in exporters.lower():
+        yield Line("OTEL_TRACES_EXPORTER leaves out otlp, so the endpoint gets no spans", True)
+        yield from _store()
+    else:
+        yield from _sampling()
+        yield from _offer_span(endpoint)
+    yield Line("if the application sets a tracer provider of its own, spans go there instead")
+
+
+def _store() -> Iterator[Line]:
+    path = Path(DEFAULT_PATH).absolute()
+    with open_source() as source:
+        latest = next(source.runs(limit=1), None)
+    if latest is None:
+        yield Line(f"runs go to {path}, which has none yet: is runspan.init() called from here?")
+    else:
+        started = datetime.fromtimestamp((latest.start_ns or 0) / 1e9)
+        yield Line(f"runs go to {path}; the latest began at {started:%Y-%m-%d %H:%M:%S}")
+    nearest = next(place for place in (path, *path.parents) if place.exists())
+    if not os.access(nearest, os.W_OK):
+        yield Line(f"{nearest} cannot be written to", True)
+
+
+def _sampling() -> Iterator[Line]:
+    from opentelemetry.sdk.trace import sampling
+
+    sampler = sampling._get_from_env_or_default()
+    if sampler is sampling.DEFAULT_ON:
+        yield Line("every run is sent, unless its request's traceparent ends in 00 (not sampled)")
+    else:
+        lowest_id = 1 << 64  # a ratio sampler keeps it at any ratio above zero
+        decision = sampler.should_sample(None, lowest_id, "run").decision
+        keeps = decision is sampling.Decision.RECORD_AND_SAMPLE
+        verdict = "decides which runs are sent" if keeps else "drops every new trace"
+        yield Line(f"OTEL_TRACES_SAMPLER {verdict}", not keeps)
+
+
+def _offer_span(address: str) -> Iterator[Line]:
+    from runspan.exporters.otlp import Endpoint, SpanConverter
+
+    now, converter = time.time_ns(), SpanConverter()
+    span = Span(
+        "runspan status", f"{new_trace_id():032x}", f"{new_span_id():016x}", None, now, now, {}
+    )
+    service = str(converter.resource(None).attributes["service.name"])
+    with closing(Endpoint("traces")) as endpoint:
+        yield Line(f"sent to {_without_secrets('ENDPOINT', address)} over {endpoint.protocol}")
+        try:
+            if endpoint.export(converter.convert([span]), _PATIENCE_SECONDS):
+                yield Line("the endpoint answered, but rejected a test span", True)
+            else:
+                yield Line(f"it took a test span: trace {span.trace_id} of the service {service}")
+        except NotTaken as error:
+            yield Line(f"{error}{_hint(error, address, endpoint.protocol.lower())}", True)
+
+
+def _hint(error: NotTaken, address: str, protocol: str) -> str:
+    for other, port in _USUAL_PORTS.items():
+        if other != protocol and re.search(rf"{port}(/|$)", address):
+            return f"; port {port[1:]} usually needs OTEL_EXPORTER_OTLP_PROTOCOL={other}"
+    if error.status in (401, 403, "UNAUTHENTICATED", "PERMISSION_DENIED"):
+        return "; check OTEL_EXPORTER_OTLP_HEADERS"
+    if error.status == 404:
+        if os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
+            return "; OTEL_EXPORTER_OTLP_TRACES_ENDPOINT is used as it is, so end it in /v1/traces"
+        return "; /v1/traces is added to OTEL_EXPORTER_OTLP_ENDPOINT, so leave that out"
+    return ""
+
+
+def _metrics() -> Iterator[Line]:
+    if metrics_endpoint() is None:
+        yield Line("none are sent over OTLP")
+        return
+    from opentelemetry.sdk.metrics.export import MetricsData
+
+    from runspan.exporters.otlp import Endpoint
+    from runspan.recording.otlp_metrics import takes_only_traces
+
+    with closing(Endpoint("metrics")) as endpoint:
+        try:
+            endpoint.export(MetricsData([]), _PATIENCE_SECONDS)
+            yield Line("the endpoint takes them")
+        except NotTaken as error:
+            if not takes_only_traces(error):
+                raise
+            yield Line("the endpoint takes none, as is usual for Jaeger; graphs need a Collector")
+
+
+def _clients() -> Iterator[Line]:
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # or importing it downloads a price list
+    instrument()
+    absent = []
+    for integration in registry.INTEGRATIONS:
+        name = integration.name
+        if integration in registry.PLUMBING:
+            continue
+        if not _is_installed(integration.trigger):
+            absent.append(name)
+            continue
+        title = f"{name} {_version(name)}".strip()
+        try:
+            import_module(integration.trigger)
+        except Exception as error:
+            yield Line(
+                f"{title} is installed, but importing it raised {type(error).__name__}", True
+            )
+            continue
+        if lacks := patching.missing.get(name):
+            yield Line(f"{title} has no {', '.join(lacks)}, so some calls are not traced", True)
+        elif name in patching.patched:
+            yield Line(f"{title}: patched")
+        else:
+            yield Line(f"{title} could not be patched", True)
+    if absent:
+        yield Line(f"not installed: {', '.join(name for name in absent if ' ' not in name)}")
+
+
+def _is_installed(module: str) -> bool:
+    """Imports no parent package, which may be the application's own of the same name."""
+    places = sys.path
+    *packages, last = module.split(".")
+    for package in packages:
+        places = [os.path.join(place, package) for place in places]
+    return PathFinder.find_spec(last, places) is not None
+
+
+def _version(distribution: str) -> str:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(distribution)
+    return ""
