@@ -9,6 +9,7 @@ import orjson
 from runspan.recording.exchange import Exchange
 
 MAX_BUFFERED_BYTES = 64 * 2**20
+_EVENT_ENDS = (b"}\n\n", b"}\r\n\r\n")
 
 
 class Framing:
@@ -22,6 +23,10 @@ class Framing:
     def split(self, data: bytes) -> Sequence[bytes]:
         """Cut `data` between events, so that we learn of each only as the caller reaches it."""
         return (data,)
+
+    def skim(self, data: bytes) -> bool:
+        """Deal with `data` without parsing it, if it is only more of the answer's text."""
+        return False
 
     def feed(self, data: bytes) -> None:
         self._hold(data)
@@ -39,49 +44,49 @@ class Framing:
         return data
 
 
-class JsonLines(Framing):
-    separator = b"\n"
+class ServerSentEvents(Framing):
+    _unfinished = b""
 
     def split(self, data: bytes) -> Sequence[bytes]:
-        separator = self.separator
-        if data.find(separator, 0, -len(separator)) < 0:
-            return (data,)
-        *whole, rest = data.split(separator)
-        return [event + separator for event in whole] + ([rest] if rest else [])
+        *whole, rest = data.split(b"\n\n")
+        return [event + b"\n\n" for event in whole] + ([rest] if rest or not whole else [])
+
+    def skim(self, data: bytes) -> bool:
+        exchange = self.exchange
+        if (
+            self._held_bytes
+            or self._unfinished
+            or not exchange.first_output_ns
+            or not data.endswith(_EVENT_ENDS)
+            or exchange.notable.search(data)
+            or data.find(b'"error"') >= 0
+        ):
+            return False
+        if not exchange.keeps_content:
+            return True
+        if (text := exchange.text_alone.search(data)) is None or data.count(b"data:") != 1:
+            return False
+        try:
+            exchange.add_text(orjson.loads(text[1]))
+        except orjson.JSONDecodeError:
+            return False
+        return True
 
     def feed(self, data: bytes) -> None:
         if self._held_bytes or not data.endswith(b"\n"):
-            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+            # A last "\r" may be half of a line break.
+            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
             if not end:
                 self._hold(data)
                 return
             data, rest = self._release() + data[:end], data[end:]
             if rest:
                 self._hold(rest)
-        if self._wants(data):
-            for line in data.splitlines():
-                self._read_line(line)
-
-    def _wants(self, data: bytes) -> bool:
-        exchange = self.exchange
-        if exchange.keeps_content or not exchange.first_output_ns or exchange.notable is None:
-            return True
-        return exchange.notable.search(data) is not None
-
-    def _read_line(self, line: bytes) -> None:
-        if (chunk := parse_object(line)) is not None:
-            self.exchange.read_chunk(chunk)
+        for line in data.splitlines():
+            self._read_line(line)
 
     def finish(self) -> None:
         self.feed(b"\n")
-
-
-class ServerSentEvents(JsonLines):
-    separator = b"\n\n"
-    _unfinished = b""
-
-    def _wants(self, data: bytes) -> bool:
-        return bool(self._unfinished) or super()._wants(data)
 
     def _read_line(self, line: bytes) -> None:
         if not line:

@@ -2,12 +2,13 @@
 
 import time
 import weakref
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, suppress
 from typing import Any
 
 from runspan.instrumentation.driver import guarded
 from runspan.instrumentation.framing import Framing, read_body
+from runspan.recording.async_generators import first_step
 from runspan.recording.model_call import ModelCall
 
 _TAPPED = ("iter_bytes", "aiter_bytes", "close", "aclose")
@@ -33,7 +34,8 @@ class _Tap:
 
     def __init__(self, call: ModelCall, response: Any, framing: Framing, may_split: bool) -> None:
         self._call, self._framing, self._may_split = call, framing, may_split
-        self._response = weakref.ref(response)
+        self._response: Callable[[], Any] = weakref.ref(response)
+        self._body = response.stream
         self._reading = False
         self._finalizer = weakref.finalize(response, call.abandon)
         self._finalizer.atexit = False
@@ -42,7 +44,9 @@ class _Tap:
             setattr(response, name, getattr(self, name))
 
     def _original(self, name: str) -> Any:
-        response: Any = self._response()
+        # The collector clears weak references first, and then runs code that closes the response.
+        if (response := self._response()) is None:
+            return getattr(self._body, name)
         return self._shadowed[name] or getattr(type(response), name).__get__(response)
 
     def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
@@ -54,24 +58,33 @@ class _Tap:
     def _follow(self, source: Iterator[bytes], sized: bool) -> Iterator[bytes]:
         with self:
             for data in source:
-                for piece in self._arrived(data, sized):
-                    self._feed(piece)
-                    yield piece
+                if self._skims(data):
+                    yield data
+                else:
+                    yield from self._read(data, sized)
                 self._reading = True
 
     async def _afollow(self, source: Any, sized: bool) -> AsyncIterator[bytes]:
-        with self:
+        with self, suppress(StopAsyncIteration):
             async with aclosing(source):
-                async for data in source:
-                    for piece in self._arrived(data, sized):
-                        self._feed(piece)
+                data = await first_step(source)
+                while True:
+                    for piece in (data,) if self._skims(data) else self._read(data, sized):
                         yield piece
                     self._reading = True
+                    data = await anext(source)
 
-    def _arrived(self, data: bytes, sized: bool) -> Sequence[bytes]:
-        self._reading = False
-        self._call.exchange.last_chunk_ns = time.time_ns()
-        return self._framing.split(data) if self._may_split and not sized else (data,)
+    def _skims(self, data: bytes) -> bool:
+        self._reading, framing = False, self._framing
+        framing.exchange.last_chunk_ns = time.time_ns()
+        return framing.skim(data)
+
+    def _read(self, data: bytes, sized: bool) -> Iterator[bytes]:
+        pieces = self._framing.split(data) if self._may_split and not sized else (data,)
+        for piece in pieces:
+            if len(pieces) == 1 or not self._framing.skim(piece):
+                self._feed(piece)
+            yield piece
 
     def _feed(self, piece: bytes) -> None:
         try:
@@ -80,6 +93,8 @@ class _Tap:
             self._call.contain("reading a model's reply", error)
 
     def __enter__(self) -> None:
+        response = self._response()
+        self._response = lambda: response  # the reader holds it anyway, and its end unhooks us
         self._reading = True
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:

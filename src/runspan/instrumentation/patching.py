@@ -35,6 +35,7 @@ class Integration:
     name: str
     trigger: str
     source: str
+    listed_in: str = "PATCHES"
 
 
 @dataclass
@@ -93,7 +94,7 @@ def _apply(integration: Integration, _module: ModuleType | None = None) -> None:
     if integration not in _wanted:
         return
     try:
-        patches = import_module(integration.source).PATCHES
+        patches = getattr(import_module(integration.source), integration.listed_in)
     except Exception as error:  # this runs inside the user's import statement
         contain(f"instrumenting {integration.name}", error)
         return

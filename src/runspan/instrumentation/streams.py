@@ -4,10 +4,11 @@ import inspect
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from typing import Any
 
 from runspan.instrumentation.driver import adapting, guarded
+from runspan.recording.async_generators import first_step
 from runspan.recording.context import Resumable, current_frame
 from runspan.recording.model_call import ModelCall
 from runspan.recording.wrapping import traced
@@ -50,8 +51,10 @@ def _relay(source: Any, _begin: object) -> Iterator[Any]:
 
 async def _arelay(source: Any, _begin: object) -> AsyncIterator[Any]:
     async with aclosing(source):
-        async for item in source:
-            yield item
+        with suppress(StopAsyncIteration):
+            yield await first_step(source)
+            async for item in source:
+                yield item
 
 
 _follow, _afollow = (
@@ -99,9 +102,10 @@ def _resume(source: Any, place: Resumable) -> Iterator[Any]:
 
 async def _aresume(source: Any, place: Resumable) -> AsyncIterator[Any]:
     async with aclosing(source):
-        while True:
-            with place:
-                item = await anext(source, _END)
-            if item is _END:
-                return
-            yield item
+        with suppress(StopAsyncIteration):
+            step = first_step(source)
+            while True:
+                with place:
+                    item = await step
+                yield item
+                step = anext(source)

@@ -14,6 +14,7 @@ Message = dict[str, Any]
 """`{"role": ..., "parts": [...]}`, as the GenAI conventions shape it, and not yet cleaned."""
 Part = dict[str, Any]
 
+JSON_STRING = rb'("(?:[^"\\]++|\\.)*+")'
 MAX_KEPT_REPLY = 2**17
 _MAX_REPLY_PARTS = 512
 _SPELLINGS = {
@@ -110,11 +111,16 @@ class Exchange:
     """
 
     operation: ClassVar[str] = names.CHAT
-    notable: ClassVar[re.Pattern[bytes] | None] = None
-    """Once output has begun, a stream event without a match is not parsed. None parses all."""
+    notable: ClassVar[re.Pattern[bytes]] = re.compile(b"")
+    """Once output has begun, a stream event without a match holds nothing but more output.
+
+    This runs on every chunk, and is quick only if it starts with a rare character.
+    """
+    text_alone: ClassVar[re.Pattern[bytes]] = re.compile(b"(?!)")
+    """Captures the JSON string of an event that only adds to the first choice's text."""
 
     keeps_content = False
-    """Whether text is wanted, for capture or for an estimate. Then every event is parsed."""
+    """Whether text is wanted, for capture or for an estimate."""
     response_id: object = None
     response_model: object = None
     usage: Usage | None = None

@@ -53,6 +53,7 @@ class ModelCall(Call):
     _failed_ns = 0
     _sent_to: str | None = None
     """The model that the call inside this one asked for, as after a fallback."""
+    _held: Charge | None = None
     _retries = 0
     _prompt_size = 0
 
@@ -139,10 +140,19 @@ class ModelCall(Call):
             prompt = exchange.prompt()
             if self._estimates:
                 self._prompt_size = content.prompt_size(prompt)
+                self._hold_for_stream()
             if self._captures and exchange.operation != names.EMBEDDINGS:
                 self.attributes |= content.prompt_attributes(
                     prompt, self.cleaner, self.known_secrets
                 )
+
+    def _hold_for_stream(self) -> None:
+        """A stream may never be finished, so its prompt counts toward caps from the start."""
+        if self._streamed and self._layer is None and self.run is not None:
+            tokens, price = content.estimate_tokens(self._prompt_size), self._listed_price()
+            cost = price.cost(Usage(tokens, 0)) if price else None
+            self._held = Charge(Usage(), None, tokens, cost)
+            self.run.ledger.hold(self._held)
 
     def _plain(self, values: dict[str, Any]) -> Attributes:
         plain: Attributes = {}
@@ -249,7 +259,7 @@ class ModelCall(Call):
                 charge = self._charge(exchange)
         finally:
             if self.run is not None:
-                self.run.ledger.settle(charge)
+                self.run.ledger.settle(charge, self._held)
         if self.records:
             self._describe_reply(exchange, charge, interrupted)
 

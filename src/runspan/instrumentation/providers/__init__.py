@@ -9,4 +9,11 @@ PROVIDERS = (
     Integration("boto3", "botocore.client", f"{__name__}.bedrock"),
     Integration("ollama", "ollama", f"{__name__}.ollama"),
     Integration("litellm", "litellm", f"{__name__}.litellm"),
+    Integration("litellm router", "litellm.router", f"{__name__}.litellm", "ROUTER_PATCHES"),
+    Integration(
+        "litellm Rust router",
+        "litellm.router_rust.core",
+        f"{__name__}.litellm",
+        "RUST_ROUTER_PATCHES",
+    ),
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.recording.exchange import (
+    JSON_STRING,
     Exchange,
     Part,
     Prompt,
@@ -30,7 +31,8 @@ _SETTINGS = {
 
 
 class Messages(Exchange):
-    notable = re.compile(rb'message_|content_block_start|"error"|[{,:]\s*+\n\Z')
+    notable = re.compile(rb'_(?:start|tokens|reason)"')
+    text_alone = re.compile(rb'"text_delta","text":%s' % JSON_STRING)
 
     def __init__(self, request: Mapping[str, Any]) -> None:
         super().__init__(request)

@@ -90,12 +90,11 @@ class _BedrockCall(ObjectCall):
         self._end_on_close(body)
 
     def _end_on_close(self, stream: Any) -> None:
-        reference, close = weakref.ref(stream), type(stream).close
+        raw = stream._raw_stream  # all that botocore closes; holding `stream` would keep it alive
 
         def close_and_end() -> None:
             self.abandon()
-            if (alive := reference()) is not None:
-                close(alive)
+            raw.close()
 
         stream.close = close_and_end
 

@@ -46,8 +46,9 @@ class _LiteLLMCall(ObjectCall):
         if self.inner_is_open and isinstance(self._inner, _LiteLLMCall):
             self.ends_with_inner = True
         else:
-            # Text completions wrap a chat stream.
-            stream = stream if _is_followed(stream) else getattr(stream, "completion_stream", None)
+            # A text completion may wrap a chat stream, which knows more.
+            wrapped = getattr(stream, "completion_stream", None)
+            stream = wrapped if _is_followed(wrapped) else stream
             if not _is_followed(stream):
                 return
             setattr(stream, _CALL, self)
@@ -168,21 +169,37 @@ def _route(request: dict[str, Any]) -> tuple[object, Server]:
     )
 
 
-_CHAT, _RESPONSES = (
-    "litellm.litellm_core_utils.streaming_handler",
-    "litellm.responses.streaming_iterator",
-)
+_CHAT = "litellm.litellm_core_utils.streaming_handler"
+_RESPONSES = "litellm.responses.streaming_iterator"
+_STREAMS = [
+    (_CHAT, "CustomStreamWrapper", ("__next__", "__anext__")),
+    ("litellm.utils", "TextCompletionStreamWrapper", ("__next__", "__anext__")),
+    (_RESPONSES, "SyncResponsesAPIStreamingIterator", ("__next__",)),
+    (_RESPONSES, "ResponsesAPIStreamingIterator", ("__anext__",)),
+]
 PATCHES = [
     *(
         Patch("litellm", prefix + name, _as_layer(*reading), rebind=True)
         for name, reading in _FUNCTIONS.items()
         for prefix in ("", "a")
     ),
-    Patch(_CHAT, "CustomStreamWrapper.__next__", _next),
-    Patch(_CHAT, "CustomStreamWrapper.__anext__", _next),
-    Patch(_CHAT, "CustomStreamWrapper.close", around(_closing), optional=True),
-    Patch(_CHAT, "CustomStreamWrapper.aclose", around(_closing), optional=True),
-    Patch(_RESPONSES, "SyncResponsesAPIStreamingIterator.__next__", _next),
-    Patch(_RESPONSES, "ResponsesAPIStreamingIterator.__anext__", _next),
-    Patch("litellm.router", "Router.async_function_with_fallbacks", _letting_limits_out),
+    *(Patch(module, f"{name}.{read}", _next) for module, name, reads in _STREAMS for read in reads),
+    *(
+        Patch(module, f"{name}.{close}", around(_closing), optional=True)
+        for module, name, _ in _STREAMS
+        for close in ("close", "aclose")
+    ),
+]
+# A Router would retry a refused call, fall back, and count it against the deployment.
+ROUTER_PATCHES = [
+    Patch(
+        "litellm.router", "Router.async_function_with_fallbacks", _letting_limits_out, optional=True
+    )
+]
+RUST_ROUTER_PATCHES = [
+    Patch(
+        "litellm.router_rust.core", f"RustCore.{prefix}{name}", _letting_limits_out, optional=True
+    )
+    for name in _FUNCTIONS
+    for prefix in ("", "a")
 ]

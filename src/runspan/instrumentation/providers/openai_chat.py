@@ -5,6 +5,7 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.recording.exchange import (
+    JSON_STRING,
     Exchange,
     Message,
     Part,
@@ -61,9 +62,8 @@ class OpenAIExchange(Exchange):
 
 
 class ChatCompletions(OpenAIExchange):
-    notable = re.compile(
-        rb'"(?:finish_reason": ?"|usage": ?\{|name": ?"|error": ?[{"])|\[DONE]|[{,:]\s*+\n\Z'
-    )
+    notable = re.compile(rb'_(?:reason"\s*:\s*"|tokens"|calls?"\s*:\s*[\[{])')
+    text_alone = re.compile(rb'"index":0,"delta":\{"content":%s\}' % JSON_STRING)
 
     def settings(self) -> dict[str, object]:
         request = self.request

@@ -11,6 +11,7 @@ from runspan.instrumentation.providers.openai_chat import (
     tool_definition,
 )
 from runspan.recording.exchange import (
+    JSON_STRING,
     Message,
     Prompt,
     prompt_of_texts,
@@ -37,7 +38,8 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class Responses(OpenAIExchange):
-    notable = re.compile(rb'"(?:response|item|error)"|\[DONE]|[{,:]\s*+\n\Z')
+    notable = re.compile(rb'\.(?:added|completed|incomplete|failed)"')
+    text_alone = re.compile(rb'\.output_text\.delta",.*?"delta":%s' % JSON_STRING)
 
     def settings(self) -> dict[str, object]:
         get = self.request.get

@@ -1,0 +1,99 @@
+import gc
+import subprocess
+import sys
+import weakref
+
+import openai
+import pytest
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+
+import runspan
+from runspan.recording.model_call import ModelCall
+from tests.conftest import Backend
+from tests.support import provider_replies as replies
+from tests.support.model_server import chat_stream
+from tests.support.provider_forms import FORMS, GPT
+
+CHAT = FORMS["OpenAI chat.completions create"]
+
+
+def test_patching_is_repeatable_and_reversible(model_server):
+    original = vars(openai._base_client.SyncAPIClient)["request"]
+    runspan.init(exporters=[])
+    tracer = runspan.init(exporters=[runspan.MemoryExporter()])
+    for change, events in [
+        (runspan.instrument, 1),
+        (runspan.uninstrument, 1),
+        (runspan.instrument, 2),
+    ]:
+        change()
+        CHAT.call(model_server.url)
+        assert len(tracer.events) == events
+    runspan.uninstrument()
+    assert vars(openai._base_client.SyncAPIClient)["request"] is original
+
+
+def test_a_missing_target_is_one_warning_and_the_rest_is_traced(model_server, monkeypatch, caplog):
+    monkeypatch.delattr(openai._base_client.AsyncAPIClient, "_sleep_for_retry")
+    tracer = runspan.init(exporters=[runspan.MemoryExporter()])
+    runspan.instrument()
+    CHAT.call(model_server.url)
+    assert ["AsyncAPIClient._sleep_for_retry" in message for message in caplog.messages] == [True]
+    assert len(tracer.events) == 1
+
+
+def test_init_imports_no_client_and_patches_one_that_is_imported_later(model_server):
+    model_server.replies(replies.ollama())
+    program = f"""
+import sys, runspan
+tracer = runspan.init(exporters=[runspan.MemoryExporter()])
+heavy = "openai anthropic google.genai botocore ollama litellm genai_prices httpx httpx2".split()
+print([name for name in heavy if name in sys.modules])
+from ollama import Client
+Client({model_server.url!r}).chat("llama3.2")
+print(tracer.events[0]["usage"]["total_tokens"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n120\n"
+
+
+@pytest.mark.parametrize("ending", ["create", "streamed", "stream() async", "raw"])
+def test_anthropics_own_span_does_not_double_the_usage(model_server, backend, ending):
+    tracer, form = runspan.init(), FORMS[f"Anthropic messages {ending}"]
+    model_server.replies(form.reply)
+    form.call(model_server.url)
+    tracer.close()
+
+    attributes = [span.attributes for span in backend.spans]
+    assert sum(each.get("gen_ai.usage.input_tokens", 0) for each in attributes) == 100
+    assert sum(each.get("gen_ai.operation.name") == "chat" for each in attributes) == 1
+    backend.tracer.start_span("afterwards").end()
+    assert backend.span("afterwards")
+
+
+@pytest.mark.parametrize("switch", ["sampler", "disabled"])
+def test_with_export_off_calls_work_and_limits_hold(model_server, monkeypatch, switch):
+    if switch == "disabled":
+        monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    backend = Backend(sampler=ALWAYS_OFF) if switch == "sampler" else Backend()
+    runspan.init(exporters=[], tracer_provider=backend.provider)
+    with runspan.run("test", limits=runspan.RunLimits(max_tokens=100)):
+        assert CHAT.call(model_server.url)[0].choices[0].message.content == "Hello"
+        with pytest.raises(runspan.RunLimitExceeded):
+            CHAT.call(model_server.url)
+    assert backend.spans == []
+
+
+def test_nothing_keeps_an_abandoned_stream_or_its_call(model_server, tracer, monkeypatch):
+    calls, begin = weakref.WeakSet(), ModelCall.track
+    monkeypatch.setattr(ModelCall, "track", lambda call: (calls.add(call), begin(call)))
+    model_server.replies(chat_stream())
+    client = CHAT.connect(model_server.url)
+    for read in range(20):
+        stream = client.chat.completions.create(**GPT, stream=True)
+        for _ in zip(range(read % 3), stream, strict=False):
+            pass
+    del stream
+    gc.collect()
+    assert [event["status"] for event in tracer.events] == ["interrupted"] * 20
+    gc.collect()
+    assert len(calls) == 0

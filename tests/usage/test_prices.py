@@ -1,0 +1,136 @@
+import random
+
+import genai_prices
+import pytest
+from genai_prices.data_snapshot import get_snapshot
+
+import runspan
+from runspan.usage.prices import CATALOGUE, PriceBook
+from runspan.usage.tokens import Usage
+
+
+def test_the_arithmetic_agrees_with_genai_prices_for_every_listed_model():
+    chance, compared = random.Random(0), 0
+    for provider in get_snapshot().providers:
+        models = provider.models
+        for model in models if len(models) < 150 else chance.sample(models, 50):
+            for when in [{}, *(variant.when for variant in model.price_variants or ())]:
+                price = CATALOGUE.find(provider.id, model.id, conditions=tuple(when.items()))
+                if price is None or not model.is_match(model.id.lower()):
+                    continue
+                fresh, read, written, output = (
+                    chance.choice([0, 7, 5_000, 128_000, 200_000, 400_000]) for _ in range(4)
+                )
+                for_1h = written // 2 if getattr(price.listing, "cache_write_1h_mtok", None) else 0
+                units = {"cache_write_1h_tokens": for_1h} if for_1h else {}
+                counts = {"input_tokens": fresh + read + written, "output_tokens": output}
+                counts |= {"cache_read_tokens": read, "cache_write_tokens": written}
+                theirs = genai_prices.calc_price(
+                    genai_prices.Usage(**counts, **units),
+                    model.id,
+                    provider_id=provider.id,
+                    price_context=when,
+                )
+                ours = price.cost(Usage(**counts), units)
+                assert ours == pytest.approx(float(theirs.total_price), abs=1e-11), (model.id, when)
+                compared += 1
+    assert compared > 1500
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "dollars_a_million_in"),
+    [
+        ("openai", "gpt-4o-mini-2024-07-18", 0.15),
+        ("openai", "openai/gpt-4o-mini", 0.15),
+        ("openai", "anthropic/claude-sonnet-4-5", 3),
+        ("openai", "claude-sonnet-4-5", 3),
+        ("openai", "gemini-2.5-flash", 0.3),
+        ("openai", "text-embedding-3-small", 0.02),
+        ("azure.ai.openai", "gpt-4o", 2.5),
+        ("azure.ai.openai", "gpt-35-turbo", 0.5),
+        ("azure.ai.inference", "claude-sonnet-4-5", 3),
+        ("anthropic", "claude-3-5-haiku-latest", 0.8),
+        ("gcp.gemini", "models/gemini-2.5-flash", 0.3),
+        ("gcp.gemini", "gemini-embedding-001", 0.15),
+        ("gcp.vertex_ai", "google/gemini-2.5-flash", 0.3),
+        ("gcp.vertex_ai", "publishers/google/models/gemini-2.5-pro", 1.25),
+        ("gcp.vertex_ai", "claude-sonnet-4-5@20250929", 3),
+        ("gcp.vertex_ai", "claude-opus-4-1@20250805", 15),
+        ("gcp.vertex_ai", "claude-3-5-sonnet-v2@20241022", 3),
+        ("aws.bedrock", "global.anthropic.claude-sonnet-4-5-20250929-v1:0", 3),
+        ("aws.bedrock", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", 3.3),
+        ("aws.bedrock", "anthropic.claude-3-haiku-20240307-v1:0", 0.25),
+        ("aws.bedrock", "converse/anthropic.claude-3-haiku-20240307-v1:0", 0.25),
+        (
+            "aws.bedrock",
+            "arn:aws:bedrock:us-east-1::foundation-model/anthropic.claude-3-haiku-20240307-v1:0",
+            0.25,
+        ),
+        ("aws.bedrock", "us.meta.llama3-3-70b-instruct-v1:0", 0.72),
+        ("aws.bedrock", "us.deepseek.r1-v1:0", 1.35),
+        ("aws.bedrock", "eu.amazon.nova-lite-v1:0", 0.06),
+        ("bedrock_converse", "amazon.nova-pro-v1:0", 0.8),
+        ("groq", "llama-3.3-70b-versatile", 0.59),
+        ("groq", "openai/gpt-oss-120b", 0.15),
+        ("x_ai", "grok-3", 3),
+        ("xai", "grok-3", 3),
+        ("mistral", "mistral-large-2411", 2),
+        ("moonshot_ai", "kimi-k2-0711-preview", 0.6),
+        ("openrouter", "openai/gpt-4o-mini", 0.15),
+        ("openrouter", "anthropic/claude-sonnet-4.5:nitro", 3),
+        ("together_ai", "meta-llama/Llama-3.3-70B-Instruct-Turbo", None),
+        ("deepseek", "deepseek-chat", None),
+        ("litellm_proxy", "gpt-4o-mini", 0.15),
+        ("ollama", "llama3.2", 0),
+        (None, "gpt-4o-mini", 0.15),
+        (None, "anthropic/claude-sonnet-4-5", 3),
+        (None, "groq/llama-3.3-70b-versatile", 0.59),
+        (None, "openrouter/openai/gpt-4o-mini", 0.15),
+        (None, "ollama_chat/llama3.2", 0),
+        (None, "us.anthropic.claude-sonnet-4-5-20250929-v1:0", 3.3),
+    ],
+)
+def test_well_known_models_are_found_under_the_names_that_users_write(
+    provider, model, dollars_a_million_in
+):
+    cost = CATALOGUE.find(provider, model).cost(Usage(1000, 0))
+    if dollars_a_million_in is None:  # its price changes often
+        assert cost > 0
+    else:
+        assert cost == pytest.approx(dollars_a_million_in / 1000)
+
+
+@pytest.mark.parametrize(
+    ("provider", "model"),
+    [
+        ("openai", "meta-llama/Llama-3.3-70B-Instruct"),
+        ("openai", "deepseek/deepseek-chat"),
+        ("azure.ai.openai", "my-deployment"),
+        ("ollama", "gpt-oss:120b-cloud"),
+    ],
+)
+def test_a_price_that_could_be_anyones_is_unknown(provider, model):
+    assert CATALOGUE.find(provider, model) is None
+
+
+def test_the_users_prices_override_the_catalogue_and_may_have_cache_rates():
+    rates = {"input_per_million": 10, "output_per_million": 20, "cache_read_per_million": 1}
+    price = PriceBook({"gpt-4o": rates}).find("openai", "gpt-4o-2024-08-06", "gpt-4o")
+    assert price.cost(Usage(1000, 10, 500, 100)) == (400 * 10 + 500 * 1 + 100 * 10 + 10 * 20) / 1e6
+
+
+@pytest.mark.parametrize(
+    "rates",
+    [
+        {"input_per_million": 1},
+        {"input": 1, "output": 2},
+        3,
+        *(
+            {"input_per_million": 1, "output_per_million": bad}
+            for bad in (-1, "2", None, [2], float("nan"))
+        ),
+    ],
+)
+def test_bad_prices_are_refused_by_name(rates):
+    with pytest.raises(ValueError, match=r"prices\['mine'\].*output_per_million"):
+        runspan.Tracer(prices={"mine": rates})
