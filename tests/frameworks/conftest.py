@@ -6,9 +6,7 @@ import runspan
 from tests.support.agent_scene import Spans
 
 # The Agents SDK uploads traces to OpenAI by default, and LangChain to LangSmith by variable.
-os.environ.update(
-    OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false"
-)
+os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING_V2="false")
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 import asyncio
+import gc
+import weakref
 
 import agentmaker
 import pytest
 from agentmaker import Agent, LLMClient, governed_chat
-from agentmaker.testing import ScriptedLLM
+from agentmaker.testing import MemoryCheckpointStore, ScriptedLLM
 
 import runspan
 from tests.support.agent_scene import Spans, calls, limited, says, types
@@ -164,3 +166,48 @@ def test_a_limit_inside_a_tool_is_not_told_to_the_model(spans, llm, model_server
     with pytest.raises(runspan.RunLimitExceeded), limited(max_tool_calls=1):
         Agent("helper", llm, tools=[research]).run("go")
     assert len(model_server.requests) == 1
+
+
+def test_a_run_that_awaits_approval_resumes(spans, llm, model_server):
+    @agentmaker.tool(requires_confirmation=True)
+    def refund() -> str:
+        """Refund."""
+        return "refunded"
+
+    model_server.replies(calls("refund"), says())
+    store = MemoryCheckpointStore()
+    agent = Agent("helper", llm, tools=[refund], checkpoint_store=store, tracer=spans.tracer)
+    assert agent.run("go").interrupted
+    agent.resume(True)
+    assert spans.outline() == [
+        *("invoke_agent helper [interrupted]", "  chat gpt-4o-mini"),
+        *("invoke_agent helper", "  execute_tool refund", "  chat gpt-4o-mini"),
+    ]
+
+
+def test_a_reflecting_agent_is_one_tree(spans, llm, model_server):
+    model_server.replies(says())
+    agentmaker.ReflectionAgent("critic", llm, tracer=spans.tracer).run("go")
+    assert len({span.trace_id for span in spans.all}) == 1
+    assert spans.tokens() == 120 * len(model_server.requests) > 120
+
+
+def test_a_streamed_rag_answer_is_counted_once(spans, llm, model_server):
+    async def ask():
+        rag = agentmaker.RagRetriever(None, None, llm, tracer=spans.tracer, index_sync=object())
+        return [piece async for piece in rag._stream_answer([{"role": "user", "content": "hi"}])]
+
+    model_server.replies(says())
+    assert "".join(asyncio.run(ask())) == "Done"
+    assert (spans.outline(), spans.tokens()) == (["chat gpt-4o-mini"], 120)
+
+
+def test_a_tracer_alone_is_not_kept_alive_and_leaves_a_users_events_alone():
+    tracer = runspan.Tracer(exporters=[spans := Spans()])
+    tracer.emit({"type": "note", "run_id": "mine", "step_index": 1})
+    Agent("helper", ScriptedLLM(["Hi"]), tracer=tracer).run("go")
+    assert spans.outline() == ["note", "invoke_agent", "  chat test"]
+    dropped = weakref.ref(tracer)
+    del tracer
+    gc.collect()
+    assert dropped() is None

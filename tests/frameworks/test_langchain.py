@@ -16,6 +16,7 @@ from langchain_core.tools import ToolException, tool
 from langchain_core.tracers.context import collect_runs
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, interrupt
@@ -311,3 +312,29 @@ def test_a_cost_cap_prices_the_model(spans, model, model_server):
     with pytest.raises(runspan.RunLimitExceeded, match="used"), limited(max_cost_usd=0.00005):
         create_agent(model, [double]).invoke(QUESTION)
     assert len(model_server.requests) == 2
+
+
+def test_the_functional_api_is_one_tree(spans):
+    @task
+    def think():
+        return fake_model().invoke("hi").text
+
+    @entrypoint()
+    def flow(_):
+        return [future.result() for future in [think(), think()]]
+
+    assert flow.invoke("go") == ["Hi there"] * 2
+    thought = ["    graph_node think", "      chat GenericFakeChatModel"]
+    assert spans.outline() == ["invoke_agent LangGraph", "  graph_node flow", *thought * 2]
+
+
+def test_handing_over_to_the_parent_graph_is_no_failure(spans):
+    def leave(state):
+        return Command(graph=Command.PARENT, goto="after")
+
+    def after(state):
+        return {}
+
+    graph_of(graph_of(leave), after).invoke(QUESTION)
+    assert "graph_node after" in [span.name for span in spans.all]
+    assert {span.status for span in spans.all} == {"success"}

@@ -6,7 +6,9 @@ import agents
 import pytest
 from agents import Agent, GuardrailFunctionOutput, Runner, function_tool
 from agents.mcp import MCPServerStdio
+from agents.testing import ScriptedModel, assistant_message
 from agents.tracing import TracingProcessor
+from openai.types.responses import ResponseCustomToolCall, ResponseFunctionShellToolCall
 
 import runspan
 from tests.support.agent_scene import calls, limited, says, types
@@ -84,8 +86,6 @@ def test_the_responses_api_is_counted_once(spans, model_server):
 
 @each_way
 def test_a_model_with_no_sdk_is_one_span(spans, way):
-    from agents.testing import ScriptedModel, assistant_message
-
     assert way(Agent(name="helper", model=ScriptedModel([[assistant_message("Hi")]]))) == "Hi"
     assert spans.outline() == ["invoke_agent helper", "  chat ScriptedModel"]
 
@@ -231,3 +231,52 @@ def test_an_applications_own_agents_package_is_left_alone(tmp_path):
     program = "import runspan; runspan.init(exporters=[]); import agents.run"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_custom_and_shell_tools_have_their_arguments_and_errors(spans):
+    def refuse(request):
+        raise OSError("no shell here")
+
+    shout = agents.CustomTool("shout", "Shout.", lambda context, text: text.upper())
+    custom = ResponseCustomToolCall(type="custom_tool_call", call_id="1", name="shout", input="hi")
+    shell = ResponseFunctionShellToolCall(
+        type="shell_call", id="s", call_id="2", action={"commands": ["ls"]}, status="completed"
+    )
+    model = ScriptedModel([[custom], [shell], [assistant_message("Done")]])
+    awaited(Agent(name="helper", model=model, tools=[shout, agents.ShellTool(executor=refuse)]))
+    shouted, listed = [event for event in spans.tracer.events if event["type"] == "tool_call"]
+    assert (shouted["params"], shouted["result"]) == ({"input": "hi"}, "HI")
+    assert (listed["params"]["action"]["commands"], listed["error_type"]) == (["ls"], "OSError")
+
+
+def test_a_cancelled_stream_leaves_no_span_open(spans, agent, model_server):
+    @function_tool
+    async def wait() -> str:
+        waiting.set()
+        await asyncio.Event().wait()
+
+    async def cancel():
+        result = Runner.run_streamed(agent("triage", handoffs=[agent(tools=[wait])]), "go")
+        await waiting.wait()
+        result.cancel()
+        async for _ in result.stream_events():
+            pass
+
+    waiting = asyncio.Event()
+    model_server.replies(calls("transfer_to_helper"), calls("wait"))
+    asyncio.run(cancel())
+    interrupted = {span.name for span in spans.all if span.status == "interrupted"}
+    assert interrupted == {"invoke_agent triage", "invoke_agent helper", "execute_tool wait"}
+
+
+def test_concurrent_runs_keep_apart(spans, agent, model_server):
+    def reply(request):
+        first = len(request.json()["messages"]) == 1
+        return (calls("double", {"x": 1}) if first else says())(request)
+
+    async def together(helper):
+        await asyncio.gather(*[Runner.run(helper, "go") for _ in range(5)])
+
+    model_server.replies(reply)
+    asyncio.run(together(agent(tools=[double])))
+    assert spans.outline() == TREE * 5

@@ -57,7 +57,7 @@ def says(text="Done", *tool_calls):
             for n, (name, given) in enumerate(tool_calls)
         ]
         if body.get("stream"):
-            words = [{"tool_calls": calls}] if calls else [text[:2], text[2:]]
+            words = [{"tool_calls": [call]} for call in calls] or [text[:2], text[2:]]
             return chat_stream(words, finish="tool_calls" if calls else "stop")
         answer = chat_completion(text, tool_calls=tool_calls)
         if calls:

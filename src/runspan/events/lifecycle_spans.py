@@ -11,6 +11,7 @@ import orjson
 
 from runspan import conventions as names
 from runspan.events.flat import describe_step, latency_ms
+from runspan.events.run_totals import RunTotals
 from runspan.redaction.values import Cleaner
 from runspan.spans import Attributes, Span
 from runspan.usage.prices import CATALOGUE, PriceBook
@@ -20,6 +21,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ERROR_CODE = re.compile(r"\[(LA-[A-Z0-9]+)\] ")
 _ADVICE = re.compile(r" Action: .*? Details: | Guidance: .*? Details: ", re.DOTALL)
 _MAX_ADVICE = 1000
+_END_OF_TIME = 2**62
 TOOL_STATUSES = {
     "tool_arguments": "invalid_args",
     "tool_guardrail": "denied",
@@ -62,10 +64,16 @@ def _time_ns(event: Mapping[str, Any], number: int) -> int:
     except (KeyError, TypeError, ValueError):
         raise ValueError(f"lifecycle event {number} has no ISO 8601 timestamp") from None
     since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
-    return since // timedelta(microseconds=1) * 1000
+    if not 0 < (time_ns := since // timedelta(microseconds=1) * 1000) < _END_OF_TIME:
+        raise ValueError(f"lifecycle event {number} has a time that no span can: {moment}")
+    return time_ns
 
 
-def derived_id(seed: str, size: int) -> str:
+def _latency_ns(data: Mapping[str, Any]) -> int:
+    return round(took * 1e6) if (took := latency_ms(data)) < _END_OF_TIME / 1e7 else 0
+
+
+def _derived_id(seed: str, size: int) -> str:
     return hashlib.blake2b(seed.encode(errors="replace"), digest_size=size).hexdigest()
 
 
@@ -101,9 +109,9 @@ class _Run:
         if metadata:
             attributes[names.RUN_METADATA] = orjson.dumps(cleaner.value(metadata)).decode()
         name = f"{names.INVOKE_AGENT} {agent_name}"
-        self.span = Span(name, "", derived_id(self.key, 8), None, at, at, attributes)
+        self.span = Span(name, "", _derived_id(self.key, 8), None, at, at, attributes)
         self.steps: list[Span] = []
-        self.totals = _Totals()
+        self.totals = RunTotals()
         self._model: Span | None = None
         self._stream: Span | None = None
         self._tools: list[tuple[Mapping[str, Any], Span]] = []
@@ -137,7 +145,7 @@ class _Run:
             self._last_error = (data, span) if kind == "error" else self._last_error
 
     def _add(self, name: str, attributes: Attributes, at: int) -> Span:
-        span_id = derived_id(f"{self.key}/{next(self._numbers)}", 8)
+        span_id = _derived_id(f"{self.key}/{next(self._numbers)}", 8)
         self.steps.append(span := Span(name, "", span_id, self.span.span_id, at, at, attributes))
         return span
 
@@ -176,7 +184,7 @@ class _Run:
         if tools := as_list(data.get("tools"))[:128]:
             attributes[names.OFFERED_TOOLS] = tuple(map(self.cleaner.name, tools))
         self._model = span = self._add(name, attributes | usage.to_attributes(), at)
-        span.kind, span.end_ns = "CLIENT", at + round(latency_ms(data) * 1e6)
+        span.kind, span.end_ns = "CLIENT", at + _latency_ns(data)
         failed = data.get("success") is False
         if failed:
             self._fail(span, data.get("error_type"), data.get("error"))
@@ -208,8 +216,8 @@ class _Run:
             if call.get("name") == tool and data.get("id") in (None, call.get("id")):
                 del self._tools[index]
                 span.end_ns = max(span.start_ns, at)
-                if took := latency_ms(data):  # the rest was hooks, or waiting for an approval
-                    span.start_ns = max(span.start_ns, span.end_ns - round(took * 1e6))
+                if took := _latency_ns(data):  # the rest was hooks, or waiting for an approval
+                    span.start_ns = max(span.start_ns, span.end_ns - took)
                 return span
         return None
 
@@ -274,41 +282,6 @@ def parsed_arguments(arguments: object) -> object:
         return arguments
 
 
-class _Totals:
-    def __init__(self) -> None:
-        self.llm_calls = self.tool_calls = 0
-        self.usage = Usage()
-        self.cost: float | None = None
-        self.cost_partial = False
-
-    def spend(self, usage: Usage, cost: float | None) -> None:
-        self.usage += usage
-        self.cost_partial |= cost is None
-        if cost is not None:
-            self.cost = round((self.cost or 0) + cost, 12)
-
-    def include(self, nested: "_Totals") -> None:
-        self.llm_calls += nested.llm_calls
-        self.tool_calls += nested.tool_calls
-        self.usage += nested.usage
-        self.cost_partial |= nested.cost_partial
-        if nested.cost is not None:
-            self.spend(Usage(), nested.cost)
-
-    def to_attributes(self) -> Attributes:
-        totals = {
-            names.RUN_LLM_CALLS: self.llm_calls,
-            names.RUN_TOOL_CALLS: self.tool_calls,
-            names.RUN_INPUT_TOKENS: self.usage.input_tokens,
-            names.RUN_OUTPUT_TOKENS: self.usage.output_tokens,
-            names.RUN_TOTAL_TOKENS: self.usage.total_tokens,
-            names.RUN_COST_USD: self.cost,
-            names.RUN_USAGE_PARTIAL: self.usage.partial or None,
-            names.RUN_COST_PARTIAL: self.cost_partial or None,
-        }
-        return {name: total for name, total in totals.items() if total is not None}
-
-
 def _join(runs: dict[str, _Run]) -> None:
     """Put each run in its parent's tree, under the tool call that was open when it began."""
     children: dict[str | None, list[_Run]] = {}
@@ -331,11 +304,11 @@ def _join(runs: dict[str, _Run]) -> None:
             parent.totals.include(run.totals)
             run.span.parent_id = _caller(parent, run.span.start_ns).span_id
         elif root != key:
-            run.span.parent_id = derived_id(root, 8)
+            run.span.parent_id = _derived_id(root, 8)
         else:
             run.span.attributes[names.OUTERMOST_RUN] = True
         for span in (*run.steps, run.span):
-            span.trace_id = derived_id(root, 16)
+            span.trace_id = _derived_id(root, 16)
             if root != key:
                 span.attributes[names.ROOT_RUN_ID] = run.cleaner.unique_identifier(root)
 

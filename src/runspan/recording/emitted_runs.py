@@ -1,11 +1,13 @@
-"""Gives one tree to events that name their run, and come with no run around them.
+"""Gives one tree to the events that agentmaker emits when it has not been patched.
 
-That is all that agentmaker tells a tracer: nothing says when its run starts or ends.
+They name their run, but nothing says when it starts or ends.
 """
 
 from __future__ import annotations
 
+import sys
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -18,11 +20,10 @@ from runspan.recording.step import Step
 if TYPE_CHECKING:
     from runspan.recording.tracer import Tracer
 
-MAX_RUNS = 1000
+_ROUNDING_NS = 1_000_000
 _TO_CALL_TOOLS = ("tool_calls", "tool_use")
 
 _lock = threading.RLock()
-_runs: dict[tuple[Tracer, str], EmittedRun] = {}
 
 
 class EmittedRun(Step):
@@ -35,6 +36,10 @@ class EmittedRun(Step):
         attributes = {names.OPERATION: names.INVOKE_AGENT, names.OUTERMOST_RUN: True}
         attributes[names.RUN_ID] = self.cleaner.unique_identifier(run_id)
         self.open(names.INVOKE_AGENT, attributes, start_ns=start_ns)
+
+    def start_of_step(self, start_ns: int) -> int:
+        """Latencies are rounded to a millisecond, which must not put a step before the last."""
+        return self._last_ns + 1 if 0 <= self._last_ns - start_ns < _ROUNDING_NS else start_ns
 
     def after(self, event: Mapping[str, Any], end_ns: int) -> None:
         self._last_ns = end_ns
@@ -52,27 +57,26 @@ class EmittedRun(Step):
 def run_named_by(
     event: Mapping[str, Any], outer: Frame | None, tracer: Tracer | None, end_ns: int
 ) -> EmittedRun | None:
-    run_id = event.get("run_id")
-    if tracer is None or type(run_id) is not str or "step_index" not in event:
+    """The stand-in for the agentmaker run that is emitting `event`, if there is one."""
+    current = getattr(sys.modules.get("agentmaker.runtime.execution.run_context"), "_current", None)
+    theirs = current.get() if current is not None else None
+    if theirs is None or tracer is None or event.get("run_id") != theirs.run_id:
         return None
     if outer is not None and (outer.run is not None or outer.muted):
         return None
     with _lock:
-        run = _runs.pop((tracer, run_id), None)
-        if run is None:
+        # Kept on agentmaker's own record of the run, so as to last exactly as long.
+        runs: dict[Tracer, EmittedRun] = vars(theirs).setdefault("_runspan_runs", {})
+        if tracer not in runs:
             start_ns = max(1, end_ns - round(latency_ms(event) * 1e6))
-            run = EmittedRun(run_id, start_ns, outer, tracer)
-        _runs[tracer, run_id] = run
-        oldest = _runs.pop(next(iter(_runs))) if len(_runs) > MAX_RUNS else None
-    if oldest is not None:
-        oldest.end(interrupted=True)
-    return run
+            runs[tracer] = EmittedRun(theirs.run_id, start_ns, outer, tracer)
+            weakref.finalize(theirs, runs[tracer].end).atexit = False
+        return runs[tracer]
 
 
-def _forget_runs() -> None:
+def _renew_lock() -> None:
     global _lock
     _lock = threading.RLock()
-    _runs.clear()
 
 
-process.around_fork(child=_forget_runs)
+process.around_fork(child=_renew_lock)

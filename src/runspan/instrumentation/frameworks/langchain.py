@@ -4,6 +4,7 @@ Methods are wrapped and no callback handler is added: a handler cannot make a st
 SDK call inside it, nor refuse a call, and its presence changes how models stream.
 """
 
+import functools
 import time
 from typing import Any
 
@@ -210,6 +211,7 @@ def _chain_stream(original: Any) -> Any:
     traced = _chain(original)
     chains = (RunnableSequence, RunnableParallel, RunnableLambda)
 
+    @functools.wraps(original)
     def stream(runnable: Any, /, *args: Any, **kwargs: Any) -> Any:
         return (traced if isinstance(runnable, chains) else original)(runnable, *args, **kwargs)
 

@@ -8,6 +8,7 @@ import functools
 import sys
 from typing import Any
 
+from runspan import conventions as names
 from runspan.events.lifecycle_spans import parsed_arguments
 from runspan.instrumentation.frameworks.steps import (
     FrameworkModelCall,
@@ -26,6 +27,8 @@ from runspan.recording.limits import RunStopped
 from runspan.recording.model_call import Server
 from runspan.recording.runs import RunOptions
 from runspan.usage.tokens import Usage, as_dict, as_list
+
+_LOCAL_ARGUMENTS = ("input", "action", "actions", "operation")
 
 
 class _AgentRun(FrameworkRun):
@@ -154,13 +157,22 @@ def _tool(frame: Frame | None, _: Any, /, *, func_tool: Any, tool_call: Any, **_
 
 class _LocalTool(FrameworkTool):
     def read_result(self, result: Any) -> None:
-        self.set_outcome(getattr(result, "output", None))
+        if result.type == "tool_approval_item":  # it has not run, and awaits a person
+            self.set_outcome(None, names.INTERRUPTED)
+        else:
+            self.set_outcome(result.output)
 
 
-@framework_step
-def _local_tool(frame: Frame | None, /, *, tool_name: str, **_: Any) -> _LocalTool:
-    """The shell, computer, patch and custom tools."""
-    return _LocalTool(frame, tool_name, {})
+def _local_tool(field: str) -> Wrap:
+    """For the shell, computer, patch and custom tools, each of which has its own kind of call."""
+
+    def begin(frame: Frame | None, /, *_: Any, **named: Any) -> _LocalTool:
+        asked = named.get("call") or named["action"]
+        call = asked.tool_call if isinstance(asked.tool_call, dict) else vars(asked.tool_call)
+        arguments = {key: call[key] for key in _LOCAL_ARGUMENTS if call.get(key) is not None}
+        return _LocalTool(frame, getattr(asked, field).name, arguments, call.get("call_id"))
+
+    return framework_step(begin)
 
 
 def _unwrapping_stop(run_tool: Any) -> Any:
@@ -196,6 +208,7 @@ def _guardrail(stage: str) -> Wrap:
 
 _LOOP = "agents.run_internal.run_loop"
 _TOOLS = "agents.run_internal.tool_execution"
+_ACTIONS = "agents.run_internal.tool_actions"
 PATCHES = [
     Patch("agents.run", "AgentRunner.run", _run),
     Patch("agents.run", "start_streaming", _streamed_run),
@@ -203,7 +216,12 @@ PATCHES = [
     Patch(_LOOP, "stream_response_with_retry", _model_call(streamed=True)),
     Patch(_TOOLS, "_FunctionToolBatchExecutor._run_single_tool", _unwrapping_stop),
     Patch(_TOOLS, "_FunctionToolBatchExecutor._execute_single_tool_body", _tool),
-    Patch("agents.run_internal.tool_actions", "with_tool_function_span", _local_tool),
+    Patch(_ACTIONS, "ComputerAction.execute", _local_tool("computer_tool")),
+    Patch(_ACTIONS, "LocalShellAction.execute", _local_tool("local_shell_tool")),
+    Patch(_ACTIONS, "ShellAction.execute", _local_tool("shell_tool")),
+    Patch(_ACTIONS, "CustomToolAction.execute", _local_tool("custom_tool")),
+    Patch(_ACTIONS, "ApplyPatchAction.execute", _local_tool("apply_patch_tool")),
+    Patch(_ACTIONS, "log_tool_action_error", noting_caught_error),
     Patch("agents.tool", "maybe_invoke_function_tool_failure_error_function", noting_caught_error),
     Patch("agents.guardrail", "InputGuardrail.run", _guardrail("input")),
     Patch("agents.guardrail", "OutputGuardrail.run", _guardrail("output")),

@@ -1,0 +1,28 @@
+"""The OpenAI Agents SDK: a guardrail, a handoff and a tool. Then run `runspan show`."""
+
+import agents
+from agents import Agent, GuardrailFunctionOutput, Runner
+
+import runspan
+
+runspan.init()
+agents.set_tracing_disabled(True)  # or the SDK uploads a trace of its own to OpenAI
+agents.set_default_openai_api("chat_completions")
+
+
+@agents.function_tool
+def weather(city: str) -> str:
+    """Today's weather in a city."""
+    return f"Sunny in {city}"
+
+
+@agents.input_guardrail(run_in_parallel=False)
+def short_enough(context, agent, text):
+    return GuardrailFunctionOutput(None, tripwire_triggered=len(text) > 500)
+
+
+forecaster = Agent(name="forecaster", model="gpt-4o-mini", tools=[weather])
+triage = Agent(
+    name="triage", model="gpt-4o-mini", handoffs=[forecaster], input_guardrails=[short_enough]
+)
+print(Runner.run_sync(triage, "What is the weather in Oslo?").final_output)
