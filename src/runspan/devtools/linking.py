@@ -1,0 +1,119 @@
+"""Links loose spans into trees, making up for missing runs, parents and step numbers."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from runspan import conventions as names
+from runspan.devtools.summary import NO_RUN
+from runspan.devtools.tree import Node, end_order, event_of
+from runspan.spans import Attributes, Span
+
+
+def link(spans: Iterable[Span]) -> list[Node]:
+    """The node of each run, oldest first, nested ones too. Steps outside any run share one."""
+    nodes = {span.span_id: Node(span, event_of(span), span.run_id) for span in spans}
+    for node in nodes.values():
+        node.parent = nodes.get(node.span.parent_id or "")
+    members = _by_run(_parents_first(list(nodes.values())))
+    runs = {run_id: _gather(run_id, own, len(members) == 1) for run_id, own in members.items()}
+    for run_id, run in runs.items():
+        get = run.span.attributes.get
+        if run.parent is not None and run.parent.run_id in (None, run_id):
+            run.parent = None
+        outer = get(names.PARENT_RUN_ID) or get(names.ROOT_RUN_ID)
+        if run.parent is None and outer and outer != run_id and outer in runs:
+            run.parent = _tool_around(run.span, members[outer]) or runs[outer]
+    for run_id, run in runs.items():
+        _number_steps(run, members[run_id])
+    kept = _parents_first([*runs.values(), *chain.from_iterable(members.values())])
+    for node in sorted(kept, key=lambda node: node.span.start_ns):
+        if node.parent is not None:
+            node.parent.children.append(node)
+    return sorted(runs.values(), key=lambda run: (run.span.start_ns, run.parent is not None))
+
+
+def _parents_first(nodes: Sequence[Node]) -> list[Node]:
+    """Also cuts any cycle of parents, which only a damaged file has."""
+    ordered: dict[Node, None] = {}
+    for start in nodes:
+        line: dict[Node, None] = {}
+        node: Node | None = start
+        while node is not None and node not in ordered:
+            line[node] = None
+            if node.parent in line:
+                node.parent = None
+            node = node.parent
+        ordered |= dict.fromkeys(reversed(line))
+    return list(ordered)
+
+
+def _by_run(nodes: list[Node]) -> dict[str | None, list[Node]]:
+    """Another tracer's run has no id. It takes its trace's if it is the first, else its span's."""
+    unnamed = [node for node in nodes if node.span.is_run and node.run_id is None]
+    for node in unnamed:
+        node.run_id = node.span.span_id
+    members: dict[str | None, list[Node]] = {}
+    first = min(unnamed, key=lambda node: node.span.start_ns, default=None)
+    if first is not None:
+        first.run_id = first.span.trace_id
+    for node in nodes:
+        if node.parent is not None:
+            node.run_id = node.run_id or node.parent.run_id
+            _count_usage_once(node, node.parent)
+        members.setdefault(node.run_id, []).append(node)
+    loose = members.pop(None, [])
+    steps = [node for node in loose if node.event is not None]
+    if steps:
+        # Beside a run, what else the request did is no part of the agent's work.
+        members[None] = steps if members else loose
+    return members
+
+
+def _count_usage_once(node: Node, parent: Node) -> None:
+    """A framework and an SDK may each trace the same request, one inside the other."""
+    if node.event and parent.event and node.kind == parent.kind == "model":
+        if names.RUN_ID not in node.span.attributes:
+            (parent if node.event.get("usage") else node).event = None
+
+
+def _gather(run_id: str | None, own: list[Node], alone: bool) -> Node:
+    """The run's node, which becomes the parent of each step that has none within the run."""
+    run = next((node for node in own if node.span.is_run), None) or _stand_in(run_id, own, alone)
+    within = set(own)
+    for node in own:
+        if node is not run and node.parent not in within:
+            node.parent = run
+    return run
+
+
+def _stand_in(run_id: str | None, own: list[Node], alone: bool) -> Node:
+    spans = [node.span for node in own]
+    attributes: Attributes = {names.OPERATION: names.INVOKE_AGENT}
+    if outermost := spans[0].attributes.get(names.ROOT_RUN_ID):
+        attributes[names.ROOT_RUN_ID] = outermost
+    start_ns, end_ns = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
+    name = run_id or (spans[0].trace_id if alone else spans[0].span_id) or NO_RUN
+    span = Span(
+        names.INVOKE_AGENT, spans[0].trace_id, f"run {name}", None, start_ns, end_ns, attributes
+    )
+    return Node(span, None, name, "unfinished" if run_id else "no_run")
+
+
+def _tool_around(span: Span, candidates: list[Node]) -> Node | None:
+    around = [
+        node
+        for node in candidates
+        if node.kind == "tool"
+        and node.span.start_ns <= span.start_ns <= span.end_ns <= node.span.end_ns
+    ]
+    return max(around, key=lambda node: node.span.start_ns, default=None)
+
+
+def _number_steps(run: Node, own: list[Node]) -> None:
+    for node in own:
+        node.run_id = run.run_id
+    events = [node.event for node in sorted(own, key=end_order) if node.event is not None]
+    for number, event in enumerate(events, 1):
+        event["run_id"] = run.run_id
+        if type(event.get("step_index")) is not int:
+            event["step_index"] = number

@@ -1,0 +1,175 @@
+"""Files of JSON lines, indexed by run so that only the run in hand is in memory."""
+
+import json
+import threading
+from array import array
+from collections.abc import Iterable, Iterator
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, NamedTuple
+
+import orjson
+
+from runspan.devtools.masking import mask_value
+from runspan.devtools.sources.base import Filter, Progress, Source, TraceError
+from runspan.redaction.text import cut
+from runspan.redaction.values import MAX_NAME_LEN
+
+MAX_FILE_BYTES = 2 * 2**30
+MAX_DOCUMENT_BYTES = 64 * 2**20
+"""Of one line, or of a file that is a single JSON document."""
+MAX_DEPTH = 1024
+BOM = b"\xef\xbb\xbf"
+_LINES_BETWEEN_REPORTS = 2**14
+
+
+def parse(text: bytes) -> Any:
+    """Raises ValueError, with a reason that quotes none of the text."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg or "recursion" in error.msg:
+            raise ValueError(f"nested more than {MAX_DEPTH} deep") from None
+    try:
+        # Python's own writer lets NaN and lone surrogates through, which orjson refuses.
+        return json.loads(text.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError("not UTF-8 text") from None
+    except (ValueError, RecursionError):
+        raise ValueError("not valid JSON") from None
+
+
+def as_id(value: object) -> str | None:
+    if type(value) is str and len(value) <= MAX_NAME_LEN and value.isascii():
+        return value or None
+    return cut(str(value), MAX_NAME_LEN) if type(value) in (str, int) else None
+
+
+def lines_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.readline, MAX_DOCUMENT_BYTES + 1), b"")
+
+
+def spool(lines: Iterable[bytes]) -> IO[bytes]:
+    """A nameless file of these lines, which goes to disk once it is large."""
+    file = SpooledTemporaryFile(8 * 2**20)  # noqa: SIM115
+    for line in lines:
+        file.write(line)
+    return file
+
+
+def as_line(record: object) -> bytes:
+    """What JSON cannot hold becomes a damaged line, so that it is reported by its number."""
+    try:
+        return json.dumps(record, default=mask_value, skipkeys=True).encode() + b"\n"
+    except (ValueError, RecursionError):
+        return b"?\n"
+
+
+class Lines(NamedTuple):
+    name: str
+    file: IO[bytes]
+    unit: str = "line"
+    """What the user would call each line, where they were made from rows or a list."""
+    progress: Progress | None = None
+
+
+class LineSource(Source):
+    """Owns its file. A group's lines lie in stretches, and each stretch knows the one before it."""
+
+    def __init__(self, lines: Lines) -> None:
+        super().__init__(lines.name)
+        self._file, self._unit, self._lock = lines.file, lines.unit, threading.Lock()
+        self._last_stretch: dict[str, int] = {}
+        self._starts, self._ends, self._earlier = array("q"), array("q"), array("q")
+        self._outer: dict[str, str] = {}
+        """The run that each nested run is in."""
+        self._nested: dict[str, list[str]] = {}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _scan(self, lines: Lines) -> Iterator[tuple[int, int, int, Any]]:
+        """The number, start, end and value of each line that is JSON."""
+        file, progress = lines.file, lines.progress
+        size = file.seek(0, 2)
+        end = file.seek(0)
+        loads = orjson.loads
+        for number, line in enumerate(lines_of(file), 1):
+            start = end
+            end += len(line)
+            if end - start > MAX_DOCUMENT_BYTES:
+                raise too_long(self.name, number)
+            if not number % _LINES_BETWEEN_REPORTS and progress is not None:
+                progress(end, size)
+            try:
+                value = loads(line)
+            except ValueError:
+                if not line.removeprefix(BOM).strip():
+                    continue
+                try:
+                    value = parse(line)
+                except ValueError as error:
+                    self._skip_line(number, str(error))
+                    continue
+            yield number, start, end, value
+
+    def _skip_line(self, number: int, reason: str) -> None:
+        self.skip(f"{self._unit} {number}", reason)
+
+    def _sort(self, started: dict[str, Any]) -> None:
+        self._last_stretch = dict(sorted(self._last_stretch.items(), key=lambda s: started[s[0]]))
+
+    def _add(self, key: str, start: int, end: int) -> None:
+        last = self._last_stretch.get(key, -1)
+        if last >= 0 and self._ends[last] == start:
+            self._ends[last] = end
+        else:
+            self._last_stretch[key] = len(self._starts)
+            self._starts.append(start)
+            self._ends.append(end)
+            self._earlier.append(last)
+
+    def _nest(self) -> None:
+        """Once all is read: point each nested run at the outermost one that the file has."""
+        stated, self._outer = self._outer, {}
+        for key in stated:
+            passed = {key: None}
+            top = key
+            while (outer := stated.get(top)) in self._last_stretch and outer not in passed:
+                top = self._outer.get(outer, outer)
+                passed[outer] = passed[top] = None
+            if top != key and key not in self._nested:
+                self._outer[key] = top
+                self._nested.setdefault(top, []).append(key)
+
+    def _read(self, key: str) -> list[Any]:
+        lines: list[bytes] = []
+        stretch, stretches = self._last_stretch[key], []
+        while stretch >= 0:
+            stretches.append(stretch)
+            stretch = self._earlier[stretch]
+        with self._lock:
+            for stretch in reversed(stretches):
+                start = self._file.seek(self._starts[stretch])
+                lines += self._file.read(self._ends[stretch] - start).rstrip().split(b"\n")
+        try:
+            return list(map(orjson.loads, lines))
+        except ValueError:
+            try:
+                return list(map(parse, lines))
+            except ValueError:
+                raise TraceError(f"{self.name} changed while it was being read") from None
+
+    def _members(self, group: str) -> list[str]:
+        return [group, *self._nested.get(group, ())]
+
+    def _groups(self, wanted: Filter) -> Iterable[str]:
+        return (key for key in reversed(self._last_stretch) if key not in self._outer)
+
+    def _groups_with(self, prefix: str) -> Iterable[str]:
+        keys = [prefix] if prefix in self._last_stretch else self._last_stretch
+        return dict.fromkeys(self._outer.get(key, key) for key in keys if key.startswith(prefix))
+
+
+def too_long(name: str, number: int) -> TraceError:
+    return TraceError(f"line {number} of {name} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MB")
