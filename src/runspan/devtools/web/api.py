@@ -135,7 +135,8 @@ class Api:
 
     def _run(self, query: Query) -> TraceRun:
         source, run_id = self._source(query), query.get("run")
-        return self._loaded(source, run_id, source.revision())
+        # A prefix of an id has no revision of its own.
+        return self._loaded(source, run_id, source.revision(run_id) or source.revision())
 
 
 def _load(source: Source, run_id: str | None, revision: int) -> TraceRun:

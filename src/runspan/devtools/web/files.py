@@ -3,11 +3,14 @@
 from functools import cache
 from importlib.resources import files
 
+MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+
 
 @cache
 def static_files() -> dict[str, str]:
     folder = files("runspan.devtools.web") / "static"
-    return {file.name: file.read_text(encoding="utf-8") for file in folder.iterdir()}
+    ours = [file for file in folder.iterdir() if file.name.rpartition(".")[2] in MEDIA_TYPES]
+    return {file.name: file.read_text(encoding="utf-8") for file in ours}
 
 
 def content_policy(*, scripts: str, styles: str, connections: str) -> str:

@@ -7,7 +7,7 @@ from runspan.devtools.prompt import own_step
 from runspan.devtools.rules import ERROR
 from runspan.devtools.summary import RunSummary
 from runspan.devtools.tree import Node, TraceRun
-from runspan.devtools.web.step_detail import View, milliseconds, retries
+from runspan.devtools.web.step_detail import View, milliseconds, reply_text, retries
 
 MAX_SEARCHED = 2000
 """Characters of each value that the page's search looks through."""
@@ -20,10 +20,12 @@ _KINDS = {"retrieval": "search", "step": "other", "span": "other"}
 
 def run_line(run: RunSummary) -> View:
     outcome, tone = _outcome(run)
+    nameless = "Calls outside a run" if run.state == "no_run" else f"Run {run.run_id[:8]}"
     return {
         "id": run.run_id,
-        "name": run.agent or ("Calls outside a run" if run.state == "no_run" else "Run"),
+        "name": run.agent or nameless,
         "query": run.query,
+        "gist": run.first_bad.title if run.first_bad else run.model,
         "outcome": outcome,
         "tone": tone,
         "started": None if run.start_ns is None else run.start_ns // 10**6,
@@ -105,7 +107,7 @@ def _row(node: Node, parent: int | None, origin_ns: int) -> View:
         "status": "unfinished" if node.state == "unfinished" else span.status,
         "failed": failed,
         "severity": ERROR if ERROR in severities else next(iter(severities), None),
-        "preview": (span.error or "")[:200] or node.detail,
+        "preview": (span.error or reply_text(span))[:200] or node.detail,
         "text": " ".join(str(value)[:MAX_SEARCHED] for value in searched if value),
         "start": (span.start_ns - origin_ns) / 1e6,
         "duration": max(span.duration_ms, 0),

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 import orjson
 
 from runspan.devtools.web.api import MAX_UPLOAD_BYTES, Api, Refusal
-from runspan.devtools.web.files import content_policy, static_files
+from runspan.devtools.web.files import MEDIA_TYPES, content_policy, static_files
 from runspan.guard import RunspanError, contain
 
 _POLICY = content_policy(scripts="'self'", styles="'self'", connections="'self'")
@@ -24,7 +24,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
 
 class PageServer(ThreadingHTTPServer):
@@ -41,7 +40,7 @@ class PageServer(ThreadingHTTPServer):
             raise RunspanError(
                 f"cannot listen on {host}:{port}: {reason}. Choose another --host or --port"
             ) from error
-        self._address = ipaddress.ip_address(self.server_address[0])
+        self._address = ipaddress.ip_address(self.socket.getsockname()[0])
 
     def server_bind(self) -> None:
         TCPServer.server_bind(self)  # HTTPServer's own adds a reverse lookup, which can hang
@@ -118,7 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
             case "POST", "/api/diagnose":
                 self._send_json(HTTPStatus.OK, api.diagnose(query))
             case "GET", _ if file_name in static_files():
-                kind = _TYPES[file_name.rpartition(".")[2]]
+                kind = MEDIA_TYPES[file_name.rpartition(".")[2]]
                 self._send(HTTPStatus.OK, kind, static_files()[file_name].encode())
             case _:
                 raise Refusal(HTTPStatus.NOT_FOUND, "there is no such page")

@@ -18,9 +18,10 @@ _BLOCKS = {
     names.MEMORY_QUERY: "Query",
     names.TOOL_ARGUMENTS: "Arguments",
     names.TOOL_RESULT: "Result",
-    names.FIELDS: "Fields",
     names.RUN_METADATA: "Metadata",
 }
+_FIELD_BLOCKS = {"query": "Query", "params": "Arguments", "result": "Result"}
+_FIELDS_SHOWN_ELSEWHERE = ("run_id", "step_index", "latency_ms", "timestamp", "status", "tool")
 _FACTS = {
     names.PROVIDER: "Provider",
     names.RESPONSE_MODEL: "Answered by",
@@ -38,9 +39,6 @@ _FACTS = {
     names.TEMPERATURE: "Temperature",
     names.MAX_TOKENS: "Max tokens",
     names.TOOL_CALL_ID: "Call id",
-    names.USER_ID: "User",
-    names.CONVERSATION_ID: "Conversation",
-    names.RUN_SCOPE: "Scope",
 }
 
 
@@ -48,7 +46,15 @@ def step_detail(span: Span) -> View:
     attributes = span.attributes
     facts = [[label, _plain(attributes[key])] for key, label in _FACTS.items() if key in attributes]
     if span.is_run:
-        facts += [["Run id", span.run_id], ["Trace id", span.trace_id], ["Service", span.service]]
+        known = {
+            "User": attributes.get(names.USER_ID),
+            "Conversation": attributes.get(names.CONVERSATION_ID),
+            "Scope": attributes.get(names.RUN_SCOPE),
+            "Service": span.service,
+            "Run id": span.run_id,
+            "Trace id": span.trace_id,
+        }
+        facts += [[label, str(value)] for label, value in known.items() if value]
     messages = _conversation(attributes)
     laid_out = (names.SYSTEM_INSTRUCTIONS, names.INPUT_MESSAGES, names.OUTPUT_MESSAGES)
     rest = {
@@ -58,13 +64,11 @@ def step_detail(span: Span) -> View:
     }
     ids = {"name": span.name, "span_id": span.span_id, "trace_id": span.trace_id}
     tools = attributes.get(names.TOOL_DEFINITIONS)
+    raised = [event for event in span.events if event.name == names.EXCEPTION_EVENT]
+    fatal = raised[-1] if raised and span.error is not None else None
     return {
-        "blocks": [
-            {"title": title, **_block(attributes[key])}
-            for key, title in _BLOCKS.items()
-            if key in attributes
-        ],
-        "error": _failure(span),
+        "blocks": [{"title": title, **_block(value)} for title, value in _values(span).items()],
+        "error": None if span.error is None else _failure(span, fatal.attributes if fatal else {}),
         "retries": [{"status": status, "wait": wait_ms} for _, wait_ms, status in retries(span)],
         "messages": messages,
         "facts": facts,
@@ -76,10 +80,23 @@ def step_detail(span: Span) -> View:
                 "attributes": _pairs(event.attributes),
             }
             for event in span.events
-            if event.name != names.RETRY_EVENT
+            if event.name != names.RETRY_EVENT and event is not fatal
         ],
         "attributes": _pairs(ids) + _pairs(dict(sorted(rest.items()))),
     }
+
+
+def _values(span: Span) -> dict[str, Any]:
+    """By title. A flat event keeps among its fields what other spans have attributes for."""
+    attributes = span.attributes
+    values = {title: attributes[key] for key, title in _BLOCKS.items() if key in attributes}
+    fields = _parsed(attributes.get(names.FIELDS))
+    if isinstance(fields, dict):
+        values |= {title: fields.pop(key) for key, title in _FIELD_BLOCKS.items() if key in fields}
+        failure = ("error_type", "message") if span.error else ()
+        for key in (*_FIELDS_SHOWN_ELSEWHERE, *failure):
+            fields.pop(key, None)
+    return values | {"Fields": fields} if fields else values
 
 
 def retries(span: Span) -> list[tuple[int, float, str]]:
@@ -99,51 +116,58 @@ def milliseconds(seconds: object) -> float:
     return seconds * 1000 if isinstance(seconds, int | float) else 0
 
 
-def _failure(span: Span) -> View | None:
-    if span.error is None:
-        return None
-    raised = [event.attributes for event in span.events if event.name == names.EXCEPTION_EVENT]
-    last = raised[-1] if raised else {}
-    kind = last.get(names.EXCEPTION_TYPE) or span.attributes.get(names.ERROR_TYPE)
+def _failure(span: Span, exception: Attributes) -> View:
+    kind = exception.get(names.EXCEPTION_TYPE) or span.attributes.get(names.ERROR_TYPE)
     return {
         "type": "" if kind in (None, "_OTHER") else str(kind),
-        "message": span.error or str(last.get(names.EXCEPTION_MESSAGE, "")),
-        "stack": str(last.get(names.EXCEPTION_STACKTRACE, "")).rstrip(),
+        "message": span.error or str(exception.get(names.EXCEPTION_MESSAGE, "")),
+        "stack": str(exception.get(names.EXCEPTION_STACKTRACE, "")).rstrip(),
     }
 
 
+def reply_text(span: Span) -> str:
+    """What the model wrote, if that was captured."""
+    replies = _conversation({names.OUTPUT_MESSAGES: span.attributes.get(names.OUTPUT_MESSAGES)})
+    parts = [part for reply in replies for part in reply["parts"]]
+    return " ".join(part["text"] for part in parts if part.keys() == {"text"})
+
+
 def _conversation(attributes: Attributes) -> list[View]:
-    messages = []
+    given: list[tuple[Any, bool]] = []
     if instructions := attributes.get(names.SYSTEM_INSTRUCTIONS):
-        messages.append(_message({"role": "system", "parts": parsed(instructions)}, False))
+        given.append(({"role": "system", "parts": _parsed(instructions)}, False))
     for key, is_reply in ((names.INPUT_MESSAGES, False), (names.OUTPUT_MESSAGES, True)):
         if value := attributes.get(key):
-            messages += [_message(each, is_reply) for each in _as_list(parsed(value))]
-    return messages
+            given += [(message, is_reply) for message in _as_list(_parsed(value))]
+    tools_by_call: dict[str, object] = {}
+    return [_message(message, is_reply, tools_by_call) for message, is_reply in given]
 
 
-def _message(message: Any, is_reply: bool) -> View:
+def _message(message: Any, is_reply: bool, tools_by_call: dict[str, object]) -> View:
     if not isinstance(message, dict):
         message = {"parts": message}
     role = message.get("role") or ("assistant" if is_reply else "input")
-    parts = message["parts"] if "parts" in message else message.get("content") or message
-    return {"role": str(role), "is_reply": is_reply, "parts": list(map(_part, _as_list(parts)))}
+    given = message["parts"] if "parts" in message else message.get("content") or message
+    parts = [_part(part, tools_by_call) for part in _as_list(given)]
+    return {"role": str(role), "is_reply": is_reply, "parts": parts}
 
 
-def _part(part: Any) -> View:
+def _part(part: Any, tools_by_call: dict[str, object]) -> View:
     match part:
         case str(text) | {"type": "text", "content": str(text)}:
             return {"text": text}
         case {"type": "reasoning", "content": str(text)}:
             return {"caption": "Reasoning", "text": text}
         case {"type": "tool_call", "name": name}:
+            tools_by_call[str(part.get("id"))] = name
             return {"caption": f"Calls {name}", **_block(part.get("arguments", ""))}
         case {"type": "tool_call_response", "response": response}:
-            return {"caption": f"Result of {part.get('id') or 'a call'}", **_block(response)}
+            name = tools_by_call.get(str(part.get("id")), "a call")
+            return {"caption": f"Result of {name}", **_block(response)}
     return _block(part)
 
 
-def parsed(value: Any) -> Any:
+def _parsed(value: Any) -> Any:
     """The object or array that a JSON attribute holds; any other value as it is."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
@@ -154,7 +178,7 @@ def parsed(value: Any) -> Any:
 
 
 def _block(value: Any) -> View:
-    value = parsed(value)
+    value = _parsed(value)
     if isinstance(value, str):
         return {"text": value}
     return {"text": json.dumps(value, indent=2, ensure_ascii=False), "is_json": True}
@@ -165,8 +189,8 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> str:
-    if type(value) is float:
-        return str(round(value, 3))
+    if type(value) in (int, float):
+        return f"{round(value, 3):,}"
     return ", ".join(map(str, _as_list(value)))
 
 

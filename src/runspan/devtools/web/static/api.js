@@ -24,15 +24,12 @@ export async function request(route, parameters = {}, options = {}) {
   return body;
 }
 
-/** A `request` that never settles once a later one has begun, so a slow answer overwrites nothing. */
-export function latestOnly(route, options) {
+/** A `request` that gives null once a later one has begun, so a slow answer overwrites nothing. */
+export function latestOnly(route) {
   let latest;
-  return (parameters) =>
-    new Promise((resolve, reject) => {
-      const mine = (latest = request(route, parameters, options));
-      mine.then(
-        (body) => mine === latest && resolve(body),
-        (error) => mine === latest && reject(error),
-      );
-    });
+  return async (parameters) => {
+    const mine = (latest = request(route, parameters));
+    await Promise.allSettled([mine]);
+    return mine === latest ? mine : null;
+  };
 }

@@ -23,7 +23,7 @@ function heading(step) {
     step.duration > 0 && duration(step.duration),
     step.tokens !== null && `${tokenCount(step.tokens, step.tokens_partial)} tokens`,
     step.cost !== null && money(step.cost, step.cost_partial),
-    step.start > 0 && `starts at ${duration(step.start)}`,
+    step.start > 0 && `at ${duration(step.start)}`,
   ];
   return make(
     "header",
@@ -95,22 +95,22 @@ function retries(attempts) {
   return section("Retries", table(["Attempt", "Failed with", "Then waited"], rows));
 }
 
-function findingCard({ severity, title, recovered, evidence, fix }) {
+function findingCard({ severity, title, recovered, evidence, fix }, showsError) {
   return make(
     `div.finding.${severity}`,
     null,
     make("strong", null, title, recovered && " (recovered)"),
-    make("p", null, evidence),
+    !(showsError && severity === "error") && make("p", null, evidence),
     make("p.muted", null, fix),
   );
 }
 
-export function showDetail(step, detail, run) {
+export function showDetail(step, detail, run, scrollTop) {
   const hint = ["Messages were not recorded. To keep them: ", make("code", null, "runspan.init(capture_content=True)")];
   const pane = fill(
     byId("detail"),
     heading(step),
-    run.findings.filter((finding) => finding.step === step.id).map(findingCard),
+    run.findings.filter((finding) => finding.step === step.id).map((finding) => findingCard(finding, detail.error)),
     detail.blocks.map((block) => section(block.title, codeBlock(block))),
     detail.error && failure(detail.error),
     detail.retries.length > 0 && retries(detail.retries),
@@ -122,7 +122,7 @@ export function showDetail(step, detail, run) {
     detail.events.map((event) => disclosure("details", `Event: ${event.name}, after ${duration(event.at)}`, () => factList(event.attributes))),
     disclosure("details", "Span attributes", () => factList(detail.attributes)),
   );
-  pane.scrollTop = 0;
+  pane.scrollTop = scrollTop;
   // Python puts the frame that raised at the bottom.
   pane.querySelector(".stack")?.scrollTo(0, 1e9);
 }

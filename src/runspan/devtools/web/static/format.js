@@ -41,3 +41,10 @@ export const counted = (count, noun) => `${whole.format(count)} ${noun}${count =
 export const percent = (part, total) => `${total ? (100 * part) / total : 0}%`;
 
 export const stepTitle = (step) => (step.number === null ? step.name : `#${step.number} ${step.name}`);
+
+/** Each nested run numbers its steps from 1, so away from the tree a step needs its run's name. */
+export function stepPath(step) {
+  let run = step.above;
+  while (run && run.kind !== "run") run = run.above;
+  return run?.above && step.kind !== "run" ? `${run.name} › ${stepTitle(step)}` : stepTitle(step);
+}

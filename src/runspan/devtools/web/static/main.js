@@ -12,8 +12,10 @@ import { Waterfall } from "./waterfall.js";
 
 const POLL_MS = 1000;
 const ADDRESS_DELAY_MS = 100; // browsers refuse a burst of history changes, as from a held key
+const LONGEST_SOURCE_NAME = 24;
 const FIRST_RUN = 'import runspan\n\nrunspan.init()\nwith runspan.run("my-agent"):\n    ...  # your model and tool calls';
 
+const fetchRuns = latestOnly("runs");
 const fetchRun = latestOnly("run");
 const fetchStep = latestOnly("step");
 
@@ -21,8 +23,8 @@ const place = { source: "", run: "", step: "" };
 const diagnoses = new Map();
 let settings = {};
 let shown = null;
-let isLoading = false;
-let listing = { asked: 0, revision: "" };
+let loading;
+let listRevision = "";
 let addressTimer;
 
 const waterfall = new Waterfall(loadStep);
@@ -57,46 +59,49 @@ function showWelcome() {
 }
 
 async function loadRuns(isNewQuestion) {
-  const asked = ++listing.asked;
-  if (isNewQuestion) listing.revision = "";
+  if (isNewQuestion) listRevision = "";
   const { filter } = runList;
   let answer;
   try {
-    answer = await request("runs", { source: place.source, known: listing.revision, ...filter });
+    answer = await fetchRuns({ source: place.source, known: listRevision, ...filter });
   } catch (error) {
-    if (asked !== listing.asked) return;
-    listing.revision = "";
+    listRevision = "";
     showLive("Offline", "error");
     if (!shown) showNotice("The runs cannot be read", make("p", null, error.message));
     return;
   }
-  if (asked !== listing.asked || !answer) return;
-  listing.revision = answer.revision;
+  if (!answer) return;
+  listRevision = answer.revision;
   showLive(answer.is_live ? "Live" : "", "ok");
   runList.show(answer);
-  if (place.run) {
-    if (!isLoading) await loadRun();
-  } else if (answer.runs.length) {
-    place.run = answer.runs[0].id;
-    await loadRun();
-  } else if (!filter.search && !filter.only) showWelcome();
+  if (!place.run && answer.runs.length) runList.select((place.run = answer.runs[0].id));
+  if (!place.run) return filter.search || filter.only || showWelcome();
+  await loading; // what is on its way may be older than this list
+  await loadRun();
 }
 
-async function loadRun() {
+function loadRun() {
+  return (loading = fetchAndShowRun());
+}
+
+async function fetchAndShowRun() {
   const { source, run: id } = place;
   const isRefresh = shown?.id === id && shown.source === source;
-  if (!isRefresh) runList.select(id);
-  isLoading = true;
+  const isStillWanted = () => place.source === source && place.run === id;
+  byId("run").ariaBusy = !isRefresh;
+  if (!shown && byId("notice").hidden) showNotice("Reading the run…");
   let run;
   try {
     run = await fetchRun({ source, run: id, known: isRefresh && shown.revision });
   } catch (error) {
-    if (!isRefresh) showNotice("This run cannot be shown", make("p", null, error.message));
+    if (!isRefresh && isStillWanted()) showNotice("This run cannot be shown", make("p", null, error.message));
     return;
-  } finally {
-    isLoading = false;
   }
-  if (!run || place.source !== source || place.run !== id) return;
+  if (run && isStillWanted()) showRun(run, source, isRefresh);
+}
+
+function showRun(run, source, isRefresh) {
+  byId("run").ariaBusy = false;
   const before = isRefresh && waterfall.selected;
   shown = { ...run, source };
   place.run = run.id;
@@ -121,8 +126,8 @@ async function loadStep(step, scrollTop = 0) {
   clearTimeout(addressTimer);
   addressTimer = setTimeout(() => writeAddress("replaceState"), ADDRESS_DELAY_MS);
   try {
-    showDetail(step, await fetchStep({ source: run.source, run: run.id, step: step.id }), run);
-    byId("detail").scrollTop = scrollTop;
+    const detail = await fetchStep({ source: run.source, run: run.id, step: step.id });
+    if (detail) showDetail(step, detail, run, scrollTop);
   } catch (error) {
     showDetailFailure(step, error);
   }
@@ -161,6 +166,7 @@ function go(next) {
   byId("source").value = place.source;
   if (isSameRun) return waterfall.stepsById.has(place.step) && waterfall.select(place.step);
   if (isNewSource) runList.show({ runs: [], skipped: [], skipped_count: 0 });
+  runList.select(place.run);
   return isNewSource || !place.run ? loadRuns(true) : loadRun();
 }
 
@@ -184,12 +190,16 @@ function readAddress() {
 }
 
 function showSources(sources) {
-  fill(byId("source"), sources.map(({ id, name }) => make("option", { value: id }, name))).value = place.source;
+  const shorten = (name) => (name.length > LONGEST_SOURCE_NAME ? name.split(/[\\/]/).pop() : name);
+  const options = sources.map(({ id, name }) => make("option", { value: id, title: name }, shorten(name)));
+  fill(byId("source"), options).value = place.source;
 }
 
 async function poll() {
+  const began = performance.now();
   if (!document.hidden) await loadRuns(false);
-  setTimeout(poll, POLL_MS);
+  // A refresh that takes long comes less often, to leave the machine to the program being traced.
+  setTimeout(poll, Math.max(POLL_MS, 3 * (performance.now() - began)));
 }
 
 async function start() {
@@ -210,6 +220,7 @@ async function start() {
     showSources(sources);
     navigate(id);
   });
+  if (place.run) loadRun(); // a link need not wait for the list
   await loadRuns(true);
   setTimeout(poll, POLL_MS);
 }

@@ -96,9 +96,19 @@ export class Ruler {
     for (const [tone, top, height, belongs] of layers) {
       canvas.style.color = `var(--${tone})`;
       pen.fillStyle = getComputedStyle(canvas).color;
-      for (const step of this.#steps.filter(belongs)) {
-        const left = Math.min((step.start - this.from) * scale, step.start <= this.from + this.width ? pixels - 2 : pixels);
-        pen.fillRect(left, top, top ? Math.max(step.duration * scale, 1) : 2 * devicePixelRatio, height);
+      // Thousands of steps may share a pixel, so each is marked first and painted once.
+      const covered = new Uint8Array(canvas.width + 1);
+      for (const step of this.#steps) {
+        const start = (step.start - this.from) * scale;
+        const width = top ? Math.max(step.duration * scale, 1) : 2 * devicePixelRatio;
+        if (start > pixels || start + width < 0 || !belongs(step)) continue;
+        const left = Math.min(start, canvas.width - 2);
+        covered.fill(1, Math.max(left, 0), Math.min(Math.max(left + width, 0), canvas.width));
+      }
+      for (let left = covered.indexOf(1); left >= 0; ) {
+        const right = covered.indexOf(0, left);
+        pen.fillRect(left, top, right - left, height);
+        left = covered.indexOf(1, right);
       }
     }
   }

@@ -83,13 +83,13 @@ export class RunList {
       make("span", { role: "img", "aria-label": run.outcome, style: { display: "flex" } }, icon(run.tone, run.tone)),
       make("strong.clip", null, run.name),
       make("time", null, moment(run.started)),
-      make("p.clip", null, run.query ?? run.id),
+      make("p.clip", null, run.query ?? run.gist ?? run.id),
       make(
         "p.figures",
         null,
         run.duration > 0 && make("span", null, duration(run.duration)),
-        run.tokens !== null && make("span", null, `${tokenCount(run.tokens, run.tokens_partial)} tok`),
-        run.cost !== null && make("span", null, money(run.cost, run.cost_partial)),
+        run.tokens > 0 && make("span", null, `${tokenCount(run.tokens, run.tokens_partial)} tok`),
+        run.cost > 0 && make("span", null, money(run.cost, run.cost_partial)),
       ),
     );
     row.shows = JSON.stringify(run);

@@ -2,7 +2,7 @@
 
 import { exported } from "./api.js";
 import { byId, fill, icon, make, terms } from "./dom.js";
-import { counted, duration, moment, money, stepTitle, tokenCount } from "./format.js";
+import { counted, duration, moment, money, stepPath, tokenCount } from "./format.js";
 
 const FINDINGS_A_PAGE = 100;
 
@@ -47,7 +47,7 @@ export function showVerdict(verdict, stepsById, { onJump, onDiagnose, model, bus
       null,
       icon(verdict.tone),
       make("h2", null, verdict.headline),
-      step && make("button.jump", jump, make("span.clip", null, `First bad step: ${stepTitle(step)}`)),
+      step && make("button.jump", jump, make("span.clip", null, `First bad step: ${stepPath(step)}`)),
       !exported && make("button", diagnose, icon("model", "model"), busy ? "Diagnosing…" : "Diagnose"),
     ),
     explanation.length > 0 && make("dl", null, explanation),
@@ -66,7 +66,7 @@ export function showFindings(findings, stepsById, onJump, limit = FINDINGS_A_PAG
       make("strong.clip", null, finding.title),
       finding.recovered && make("span.badge.run", null, "recovered"),
       make("span.evidence.clip.muted", null, finding.evidence),
-      make("span.where.clip", null, stepTitle(step)),
+      make("span.where.clip", null, stepPath(step)),
     );
   });
   if (findings.length > limit) {

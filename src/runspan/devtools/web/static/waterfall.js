@@ -5,7 +5,7 @@ import { counted, duration, money, percent, stepTitle, tokenCount } from "./form
 import { Ruler } from "./ruler.js";
 
 const ROW_HEIGHT = 28;
-const SPARE_ROWS = 10;
+const SPARE_ROWS = 5;
 
 const isProblem = (step) => Boolean(step.severity) || step.failed;
 
@@ -69,12 +69,13 @@ export class Waterfall {
     this.stepsById = new Map(steps.map((step) => [step.id, step]));
     this.selected = (isRefresh && this.stepsById.get(this.selected?.id)) || null;
     const leaves = steps.filter((step) => !step.children);
-    for (const figure of ["duration", "tokens", "cost"]) {
+    for (const figure of ["tokens", "cost"]) {
       this.#largest[figure] = leaves.reduce((most, step) => Math.max(most, step[figure] ?? 0), 0);
     }
     byId("fold-all").hidden = !steps.some((step) => step.depth > 1);
     if (!isRefresh) {
       this.#folded.clear();
+      this.#clearFilters();
       this.#visible = [];
       this.#element.scrollTop = 0;
       this.ruler.zoom(null);
@@ -91,8 +92,7 @@ export class Waterfall {
       this.#arrange();
     }
     if (!this.#visible.includes(step)) {
-      byId("step-search").value = "";
-      byId("step-filter").querySelector("input").checked = true;
+      this.#clearFilters();
       this.#arrange();
     }
     if (!this.ruler.place(step.start, step.duration)) {
@@ -136,6 +136,12 @@ export class Waterfall {
     const { start, duration: length } = this.selected;
     const margin = length / 20 || 1;
     this.ruler.zoom([Math.max(0, start - margin), start + length + margin]);
+    this.select(this.selected.id);
+  }
+
+  #clearFilters() {
+    byId("step-search").value = "";
+    byId("step-filter").querySelector("input").checked = true;
   }
 
   #toggle(step) {
@@ -231,7 +237,7 @@ export class Waterfall {
       this.#label(step, isFolded),
       make("div.lane", null, this.#bars(step)),
       Object.entries(figures).map(([figure, text]) => {
-        const share = step.children ? "0%" : percent(step[figure] ?? 0, this.#largest[figure]);
+        const share = percent(step[figure] ?? 0, step.children ? 0 : this.#largest[figure]);
         return make(`span.figure.${figure}`, { style: { "--share": share } }, text);
       }),
     );
