@@ -22,6 +22,7 @@ _exit_tasks: list[tuple[int, Callable[[], object]]] = []
 _collecting_thread: int | None = None
 _armed = False
 _killing_itself = False
+_past_exit = False
 
 
 def in_collector() -> bool:
@@ -60,8 +61,13 @@ def at_exit(task: Callable[[], object], *, stage: int) -> None:
 
 def arm(*, again: bool = False) -> None:
     """Start watching for collection and exit. `again` moves us ahead of newer exit handlers."""
-    global _armed
+    global _armed, _past_exit
     if _armed and not again:
+        return
+    main = threading.main_thread()
+    if main.ident == threading.get_ident() and not main.is_alive():
+        # Exit handlers are running, and one that is registered now never will.
+        _past_exit = not _armed
         return
     _armed = True
     if _note_collection not in gc.callbacks:
@@ -74,6 +80,11 @@ def arm(*, again: bool = False) -> None:
             _watch_worker()
         elif not again:  # a fork server's child imports the program before it knows what it is
             util.register_after_fork(_watch_worker, lambda watch: watch())
+
+
+def is_past_exit() -> bool:
+    """Whether this is a later exit handler, so that nothing queued would ever be delivered."""
+    return _past_exit and threading.get_ident() == threading.main_thread().ident
 
 
 def skips_atexit() -> bool:
@@ -160,8 +171,8 @@ def _exit() -> None:
 
 
 def _start_afresh() -> None:
-    global _armed, _collecting_thread
-    _armed, _collecting_thread = False, None
+    global _armed, _past_exit, _collecting_thread
+    _armed, _past_exit, _collecting_thread = False, False, None
     _deferred.clear()
 
 

@@ -14,7 +14,7 @@ from contextvars import ContextVar, copy_context
 from itertools import islice
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from runspan import process
 from runspan.exporters.routes import entropy
@@ -118,6 +118,8 @@ class Batcher(Generic[Record]):
                     self._running = False
 
     def put(self, record: Record, size: int) -> None:
+        if self in _stalled_at_exit and process.is_past_exit():
+            raise RunspanError(f"the process is exiting, and {self._cause}")
         with self._lock:
             queued = len(self._queue)
             if self._queued_bytes + size > MAX_QUEUED_BYTES or queued >= self._queue_records:
@@ -128,13 +130,16 @@ class Batcher(Generic[Record]):
             self.start()
             if not queued or self._has_full_batch():
                 self._nudge()
+        if process.is_past_exit():
+            _drain_at_exit([self])
 
     def flush(self, timeout: float) -> bool:
         dropped, deadline = self.dropped, monotonic() + timeout
         return self._wait(self.hurry(), lambda: deadline) and self.dropped == dropped
 
-    def close(self) -> None:
-        self._drain(self.hurry(), monotonic())
+    def close(self, started: float | None = None) -> None:
+        """Queues that are closed one after another share their patience by giving one `started`."""
+        self._drain(self.hurry(), started or monotonic())
         self._stop()
 
     def hurry(self) -> int:
@@ -165,22 +170,23 @@ class Batcher(Generic[Record]):
                 self._progress.wait_for(lambda: self._settled >= target, min(left, 0.05))
         return self._settled >= target
 
-    def _drain(self, target: int, started: float) -> None:
+    def _drain(self, target: int, started: float) -> bool:
         """Wait as long as records keep being delivered, then count the rest as lost."""
-        # Without a thread nothing was tried while exit waited for other sinks.
-        least = 0.0 if self._running else monotonic() + _HURRIED_PAUSE_SECONDS
+        # Another sink may have used up the time before this one was tried.
+        least = 0.0 if self.failing else monotonic() + _HURRIED_PAUSE_SECONDS
 
         def deadline() -> float:
             patience = max(started, self._delivered_at) + EXIT_PATIENCE_SECONDS
             return max(least, min(patience, started + MAX_EXIT_SECONDS))
 
-        if not self._wait(target, deadline):
+        if not (drained := self._wait(target, deadline)):
             with self._lock:
                 self._settle(len(self._queue), lost=len(self._queue))
         lost, self._unreported = self._unreported, 0
         if lost:
             noun = self._noun + "s" * (lost > 1)
             logger.warning("runspan: %s lost %d %s: %s", self._name, lost, noun, self._cause)
+        return drained
 
     def _work(self) -> None:
         while True:
@@ -286,14 +292,20 @@ class Batcher(Generic[Record]):
         self._progress.notify_all()
 
 
-_batchers: weakref.WeakKeyDictionary[Batcher, None] = weakref.WeakKeyDictionary()  # type: ignore[type-arg]
+_batchers: weakref.WeakKeyDictionary[Batcher[Any], None] = weakref.WeakKeyDictionary()
+_stalled_at_exit: dict[Batcher[Any], float] = {}
+
+
+def _drain_at_exit(batchers: list[Batcher[Any]]) -> None:
+    started = min(_stalled_at_exit.values(), default=monotonic())
+    for batcher, target in [(batcher, batcher.hurry()) for batcher in batchers]:
+        if not batcher._drain(target, started):
+            _stalled_at_exit[batcher] = started
 
 
 def _drain_all() -> None:
-    started = monotonic()
-    alive = [batcher for reference in _batchers.keyrefs() if (batcher := reference())]
-    for batcher, target in [(batcher, batcher.hurry()) for batcher in alive]:
-        batcher._drain(target, started)
+    _stalled_at_exit.clear()
+    _drain_at_exit([batcher for reference in _batchers.keyrefs() if (batcher := reference())])
 
 
 def _leave_queues_to_parent() -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
-from runspan.exporters.batching import TryAgain, send_deadline
+from runspan.exporters.batching import NotTaken, TryAgain, send_deadline
 from runspan.exporters.otel import setting
 from runspan.exporters.otlp_attempts import Attempts, current, misconfigured
 from runspan.exporters.otlp_spans import SpanConverter
@@ -42,11 +42,13 @@ _HEADER_PARSER = "opentelemetry.util.re"
 class Endpoint:
     """The stock exporter of one signal, "traces" or "metrics", built with `options`."""
 
-    def __init__(self, signal: str, **options: Any) -> None:
+    def __init__(
+        self, signal: str, *, default_protocol: str = "http/protobuf", **options: Any
+    ) -> None:
         self.protocol = (
             os.environ.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_PROTOCOL")
             or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-            or "http/protobuf"
+            or default_protocol
         ).strip()
         if (transport := _PROTOCOLS.get(self.protocol.lower())) is None:
             known = " or ".join(_PROTOCOLS)
@@ -76,8 +78,14 @@ class Endpoint:
             raise attempts.failure or TryAgain("the OTLP endpoint did not take them")
         return attempts.rejected
 
+    def _is_addressed(self) -> bool:
+        scopes = (f"{self._signal.upper()}_", "")
+        return any(os.environ.get(f"OTEL_EXPORTER_OTLP_{scope}ENDPOINT") for scope in scopes)
+
     def _exporter(self) -> Any:
         if os.getpid() not in self._exporters:
+            if not self._is_addressed():  # it would fall back on localhost, which nobody asked for
+                raise NotTaken("OTEL_EXPORTER_OTLP_ENDPOINT is not set")
             try:
                 self._exporters[os.getpid()] = self._new_exporter()
             except Exception as error:
