@@ -11,6 +11,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.util._once import Once
 
 import runspan
+from runspan.exporters import batching
 from runspan.recording import measurements
 from tests.support import secrets
 from tests.support.loopback import respond
@@ -337,6 +338,43 @@ def test_each_process_reports_its_own_counts_under_its_own_id(receiver, tmp_path
     assert sorted(point.data.count for point in points) == [2, 10, 40, 100, 200]
     prefix = attributes.partition("=")[2]
     assert all(point.resource["service.instance.id"].startswith(prefix) for point in points)
+
+
+def test_closing_with_the_receiver_down_says_what_was_lost(init, receiver, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
+    monkeypatch.setattr(batching, "EXIT_PATIENCE_SECONDS", 0.1)
+    receiver.status, tracer = 503, init(exporters=[runspan.OTelExporter()])
+    one_run()
+    tracer.close()
+    assert "OtlpMetrics lost" in caplog.text
+    receiver.status = 200
+
+
+def test_the_applications_meter_provider_is_flushed_as_a_worker_ends(receiver, tmp_path):
+    (tmp_path / "worker.py").write_text(WORKER_WITH_A_PROVIDER)
+    subprocess.run([sys.executable, "worker.py"], check=True, timeout=120)
+    (point,) = [point for point in all_points(receiver) if point.name == RUNS]
+    assert (point.resource["service.name"], point.data.count) == ("theirs", 1)
+
+
+WORKER_WITH_A_PROVIDER = """
+import multiprocessing, runspan
+from opentelemetry import metrics
+from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import Resource
+
+def work():
+    reader = PeriodicExportingMetricReader(OTLPMetricExporter())
+    metrics.set_meter_provider(MeterProvider([reader], Resource({"service.name": "theirs"})))
+    runspan.init()
+    runspan.run("open at exit").__enter__()
+
+child = multiprocessing.get_context("fork").Process(target=work)
+child.start()
+child.join()
+"""
 
 
 def test_with_nowhere_to_send_them_no_metrics_code_is_loaded():

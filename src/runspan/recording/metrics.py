@@ -59,14 +59,17 @@ class MeterChoice:
             return None
         facts = (_global_meter_provider(), getattr(route, "provider", None), service)
         if facts != self._chosen_for:
-            self.release()
-            self._chosen_for, self.meter = facts, None
+            meter = None
             try:
-                self.meter = self._new_meter(*facts)
+                meter = self._new_meter(*facts)
             except RunspanError as error:  # a setting, which the traces have reported too
                 warn_once(str(error))
             except Exception as error:
                 contain("starting metrics", error)
+            # Swapped only now, so that other threads always have a meter to record into.
+            before, self.meter, self._chosen_for = self.meter, meter, facts
+            if before is not None and before is not meter:
+                before.release(self)
         return self.meter
 
     def _new_meter(self, provider: Any, traces_to: object, service: str | None) -> Meter | None:
@@ -97,7 +100,7 @@ def _global_meter_provider() -> MeterProvider | None:
 def _provider_meter(provider: MeterProvider) -> Meter:
     # Tracers share the instruments and the bound on labels. Not every provider can be hashed.
     if id(provider) not in _provider_meters:
-        _provider_meters[id(provider)] = _ProviderMeter(provider)
+        _provider_meters.setdefault(id(provider), _ProviderMeter(provider))
     return _provider_meters[id(provider)]
 
 
