@@ -24,7 +24,8 @@ def test_an_unchanged_program_is_traced_and_keeps_its_arguments_and_exit_code(mo
     model_server.replies(replies.ollama())
     Path("app.py").write_text(
         "import sys\nfrom ollama import chat\n"
-        "print(chat('llama3.2', [{'role': 'user', 'content': 'Hi'}]).message.content, sys.argv[1:])\n"
+        "reply = chat('llama3.2', [{'role': 'user', 'content': 'Hi'}])\n"
+        "print(reply.message.content, sys.argv[1:])\n"
         "sys.exit(7)"
     )
     arguments = ["--help", "two words", "--", "", "--capture-content"]

@@ -260,3 +260,12 @@ def test_under_a_framework_the_three_layers_are_one_span(model_server, tracer, t
     assert (tokens(span), span.attributes["server.port"]) == ((100, 20), model_server.port)
     assert (span.attributes["gen_ai.provider.name"], run.cost_usd) == ("openai", 0.000027)
     assert QUESTION not in repr(span)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_users_price_wins_over_litellms(model_server, to, stream):
+    prices = {"claude-sonnet-4-5": {"input_per_million": 1, "output_per_million": 1}}
+    tracer = runspan.init(exporters=[runspan.MemoryExporter()], prices=prices)
+    model_server.replies(replies.message_stream() if stream else replies.message())
+    use("completion", "anthropic/claude-sonnet-4-5", MESSAGES, stream=stream, **to)
+    assert tracer.events[0]["cost_usd"] == 0.00012

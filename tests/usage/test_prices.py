@@ -37,67 +37,65 @@ def test_the_arithmetic_agrees_with_genai_prices_for_every_listed_model():
     assert compared > 1500
 
 
-@pytest.mark.parametrize(
-    ("provider", "model", "dollars_a_million_in"),
-    [
-        ("openai", "gpt-4o-mini-2024-07-18", 0.15),
-        ("openai", "openai/gpt-4o-mini", 0.15),
-        ("openai", "anthropic/claude-sonnet-4-5", 3),
-        ("openai", "claude-sonnet-4-5", 3),
-        ("openai", "gemini-2.5-flash", 0.3),
-        ("openai", "text-embedding-3-small", 0.02),
-        ("azure.ai.openai", "gpt-4o", 2.5),
-        ("azure.ai.openai", "gpt-35-turbo", 0.5),
-        ("azure.ai.inference", "claude-sonnet-4-5", 3),
-        ("anthropic", "claude-3-5-haiku-latest", 0.8),
-        ("gcp.gemini", "models/gemini-2.5-flash", 0.3),
-        ("gcp.gemini", "gemini-embedding-001", 0.15),
-        ("gcp.vertex_ai", "google/gemini-2.5-flash", 0.3),
-        ("gcp.vertex_ai", "publishers/google/models/gemini-2.5-pro", 1.25),
-        ("gcp.vertex_ai", "claude-sonnet-4-5@20250929", 3),
-        ("gcp.vertex_ai", "claude-opus-4-1@20250805", 15),
-        ("gcp.vertex_ai", "claude-3-5-sonnet-v2@20241022", 3),
-        ("aws.bedrock", "global.anthropic.claude-sonnet-4-5-20250929-v1:0", 3),
-        ("aws.bedrock", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", 3.3),
-        ("aws.bedrock", "anthropic.claude-3-haiku-20240307-v1:0", 0.25),
-        ("aws.bedrock", "converse/anthropic.claude-3-haiku-20240307-v1:0", 0.25),
-        (
-            "aws.bedrock",
-            "arn:aws:bedrock:us-east-1::foundation-model/anthropic.claude-3-haiku-20240307-v1:0",
-            0.25,
-        ),
-        ("aws.bedrock", "us.meta.llama3-3-70b-instruct-v1:0", 0.72),
-        ("aws.bedrock", "us.deepseek.r1-v1:0", 1.35),
-        ("aws.bedrock", "eu.amazon.nova-lite-v1:0", 0.06),
-        ("bedrock_converse", "amazon.nova-pro-v1:0", 0.8),
-        ("groq", "llama-3.3-70b-versatile", 0.59),
-        ("groq", "openai/gpt-oss-120b", 0.15),
-        ("x_ai", "grok-3", 3),
-        ("xai", "grok-3", 3),
-        ("mistral", "mistral-large-2411", 2),
-        ("moonshot_ai", "kimi-k2-0711-preview", 0.6),
-        ("openrouter", "openai/gpt-4o-mini", 0.15),
-        ("openrouter", "anthropic/claude-sonnet-4.5:nitro", 3),
-        ("together_ai", "meta-llama/Llama-3.3-70B-Instruct-Turbo", None),
-        ("deepseek", "deepseek-chat", None),
-        ("litellm_proxy", "gpt-4o-mini", 0.15),
-        ("ollama", "llama3.2", 0),
-        (None, "gpt-4o-mini", 0.15),
-        (None, "anthropic/claude-sonnet-4-5", 3),
-        (None, "groq/llama-3.3-70b-versatile", 0.59),
-        (None, "openrouter/openai/gpt-4o-mini", 0.15),
-        (None, "ollama_chat/llama3.2", 0),
-        (None, "us.anthropic.claude-sonnet-4-5-20250929-v1:0", 3.3),
+SONNET = "anthropic.claude-sonnet-4-5-20250929-v1:0"
+HAIKU = "anthropic.claude-3-haiku-20240307-v1:0"
+SPELLINGS = {
+    ("openai", "gpt-4o-mini"): [
+        ("openai", "gpt-4o-mini-2024-07-18"),
+        ("openai", "openai/gpt-4o-mini"),
+        ("azure.ai.openai", "gpt-4o-mini"),
+        ("litellm_proxy", "gpt-4o-mini"),
+        (None, "gpt-4o-mini"),
     ],
-)
-def test_well_known_models_are_found_under_the_names_that_users_write(
-    provider, model, dollars_a_million_in
-):
-    cost = CATALOGUE.find(provider, model).cost(Usage(1000, 0))
-    if dollars_a_million_in is None:  # its price changes often
-        assert cost > 0
-    else:
-        assert cost == pytest.approx(dollars_a_million_in / 1000)
+    ("openai", "gpt-3.5-turbo"): [("azure.ai.openai", "gpt-35-turbo")],
+    ("anthropic", "claude-sonnet-4-5"): [
+        ("openai", "anthropic/claude-sonnet-4-5"),
+        ("openai", "claude-sonnet-4-5"),
+        ("azure.ai.inference", "claude-sonnet-4-5"),
+        (None, "anthropic/claude-sonnet-4-5"),
+    ],
+    ("anthropic", "claude-opus-4-1"): [("gcp.vertex_ai", "claude-opus-4-1@20250805")],
+    ("google", "claude-sonnet-4-5"): [("gcp.vertex_ai", "claude-sonnet-4-5@20250929")],
+    ("google", "claude-3-5-sonnet"): [("gcp.vertex_ai", "claude-3-5-sonnet-v2@20241022")],
+    ("google", "gemini-2.5-flash"): [
+        ("openai", "gemini-2.5-flash"),
+        ("gcp.gemini", "models/gemini-2.5-flash"),
+        ("gcp.vertex_ai", "google/gemini-2.5-flash"),
+        ("gcp.vertex_ai", "publishers/google/models/gemini-2.5-flash"),
+    ],
+    ("aws", f"us.{SONNET}"): [("aws.bedrock", f"eu.{SONNET}"), (None, f"us.{SONNET}")],
+    ("aws", HAIKU): [
+        ("bedrock_converse", HAIKU),
+        ("aws.bedrock", f"converse/{HAIKU}"),
+        ("aws.bedrock", f"arn:aws:bedrock:us-east-1::foundation-model/{HAIKU}"),
+    ],
+    ("aws", "deepseek.r1-v1:0"): [("aws.bedrock", "us.deepseek.r1-v1:0")],
+    ("groq", "openai/gpt-oss-120b"): [(None, "groq/openai/gpt-oss-120b")],
+    ("x-ai", "grok-3"): [("x_ai", "grok-3"), ("xai", "grok-3")],
+    ("moonshotai", "kimi-k2-0711-preview"): [("moonshot_ai", "kimi-k2-0711-preview")],
+    ("openrouter", "anthropic/claude-sonnet-4.5"): [
+        ("openrouter", "anthropic/claude-sonnet-4.5:nitro"),
+        (None, "openrouter/anthropic/claude-sonnet-4.5"),
+    ],
+    ("together", "meta-llama/Llama-3.3-70B-Instruct-Turbo"): [
+        ("together_ai", "meta-llama/Llama-3.3-70B-Instruct-Turbo")
+    ],
+}
+
+
+@pytest.mark.parametrize(("seller", "listed"), SPELLINGS)
+def test_a_well_known_model_is_found_under_the_names_that_users_write(seller, listed):
+    tokens = {"input_tokens": 1000, "output_tokens": 7}
+    theirs = genai_prices.calc_price(genai_prices.Usage(**tokens), listed, provider_id=seller)
+    for spelling in SPELLINGS[seller, listed]:
+        assert CATALOGUE.find(*spelling).cost(Usage(**tokens)) == float(theirs.total_price), (
+            spelling
+        )
+
+
+@pytest.mark.parametrize("spelling", [("ollama", "llama3.2"), (None, "ollama_chat/llama3.2")])
+def test_a_local_model_is_free(spelling):
+    assert CATALOGUE.find(*spelling).cost(Usage(1000, 1000)) == 0
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import lru_cache
+from numbers import Real
 from typing import Any, NamedTuple
 
 from runspan.usage.tokens import Usage
@@ -41,6 +43,7 @@ _CATALOGUE_IDS = {name: others.split()[0] for name, others in _PROVIDERS.items()
 _NAMES = {other: name for name, others in reversed(_PROVIDERS.items()) for other in others.split()}
 # Nobody else can host these, so behind any gateway the maker's price is the list price.
 _CLOSED_MODELS = re.compile(r"claude-|gemini-|grok-|gpt-(?!oss)|o\d|text-embedding-(3|ada)")
+_BEDROCK_MODELS = re.compile(r"([\w-]+\.)?(anthropic|amazon|meta|mistral|deepseek)\.")
 # Catalogue prices change by date and by time of day, always on the half hour.
 _PRICE_PERIOD_SECONDS = 1800
 
@@ -147,9 +150,13 @@ def _own_price(model: str, rates: Mapping[str, float]) -> Price:
             f"prices[{model!r}] needs {' and '.join(allowed[:2])}, "
             f"and may have {', '.join(allowed[2:])}; got {rates!r}"
         )
-    given = {}
+    given: dict[str, float] = {}
     for name, rate in rates.items():
-        if isinstance(rate, str | bool | None) or not 0 <= float(rate) < math.inf:
+        if (
+            isinstance(rate, bool)
+            or not isinstance(rate, Real | Decimal)
+            or not 0 <= float(rate) < math.inf
+        ):
             raise ValueError(f"prices[{model!r}][{name!r}] must be 0 or more dollars, not {rate!r}")
         given[name.removesuffix("_per_million")] = float(rate)
     return Price(((-1, _Rates.from_given(given)),))
@@ -159,7 +166,7 @@ def _own_price(model: str, rates: Mapping[str, float]) -> Price:
 def _listed_price(
     provider: str | None, model: str, conditions: Conditions, period: int
 ) -> Price | None:
-    if provider and provider_named(provider) == "ollama":  # runs on the user's own machine
+    if provider_named(provider or model.partition("/")[0]) == "ollama":  # the user's own machine
         return None if model.endswith("cloud") else _FREE
     entry = _catalogue_entry(provider, model)
     if entry is None:
@@ -209,6 +216,8 @@ def _catalogue_entry(provider: str | None, model: str) -> Any:
 
 def _listings_to_try(provider: str | None, model: str) -> Iterator[tuple[str | None, str]]:
     """Sellers, and their names for the model, the most exact first."""
+    if provider is None and _BEDROCK_MODELS.match(model):
+        provider = "aws.bedrock"
     prefix, _, rest = model.partition("/")
     if rest and provider in (None, "openai"):  # a gateway's "anthropic/claude-sonnet-4-5"
         if (seller := provider_named(prefix)) in _PROVIDERS or _CLOSED_MODELS.match(rest):

@@ -128,9 +128,28 @@ def gpt(usage=None, **fields):
         (
             (
                 "Gemini create",
-                replies.gemini(promptTokensDetails=[{"modality": "AUDIO", "tokenCount": 100}]),
+                replies.gemini(promptTokensDetails=[{"modality": "AUDIO", "tokenCount": 100}])
+                | {"modelVersion": "gemini-2.0-flash"},
             ),
-            150,
+            100 * 0.7 + 20 * 0.4,
+        ),
+        (
+            (
+                "Gemini create",
+                replies.gemini(
+                    cachedContentTokenCount=50,
+                    promptTokensDetails=[{"modality": "IMAGE", "tokenCount": 90}],
+                ),
+            ),
+            66.5,
+        ),
+        (
+            (
+                "Gemini create",
+                replies.gemini()
+                | {"candidates": [{"groundingMetadata": {"webSearchQueries": ["a", "b"]}}]},
+            ),
+            35_080,
         ),
         (
             (

@@ -71,7 +71,8 @@ def failing_after(reply, last):
             "Anthropic messages streamed",
             failing_after(
                 replies.message_stream(),
-                b'event: error\ndata: {"type":"error","error":{"type":"busy","message":"later"}}\n\n',
+                b"event: error\n"
+                b'data: {"type":"error","error":{"type":"busy","message":"later"}}\n\n',
             ),
             "busy",
         ),
@@ -242,3 +243,12 @@ def test_each_retry_has_its_status_and_wait(model_server, tracer, name, monkeypa
     assert [retry["http.response.status_code"] for retry in retries] == [429, 503]
     assert all(retry["runspan.retry.wait_seconds"] >= 0.01 for retry in retries)
     assert (span.status, span.attributes["runspan.retry_count"]) == ("success", 2)
+
+
+@pytest.mark.parametrize("name", ["Anthropic messages create", "Gemini create"])
+def test_the_clients_key_is_masked_in_an_error_whatever_its_format(model_server, tracer, name):
+    key, form = "correct-horse-battery", FORMS[name]
+    model_server.replies(Reply({"error": {"message": f"{key} is wrong"}}, 401))
+    with pytest.raises(Exception, match=key):
+        asyncio.run(form.use(form.connect(model_server.url, api_key=key)))
+    assert "*** is wrong" in tracer.events[0]["message"]

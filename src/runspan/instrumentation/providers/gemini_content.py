@@ -36,7 +36,7 @@ _OUTPUT_TYPES = {"application/json": "json", "text/plain": "text"}
 
 class GenerateContent(Exchange):
     operation = names.GENERATE_CONTENT
-    _calls = 0
+    _calls = _searches = 0
 
     def settings(self) -> dict[str, object]:
         config = as_dict(self.request.get("generationConfig"))
@@ -78,6 +78,8 @@ class GenerateContent(Exchange):
             choice = count(candidate.get("index")) or position
             for part in map(as_dict, as_list(as_dict(candidate.get("content")).get("parts"))):
                 self._read_part(choice, part)
+            queries = as_dict(candidate.get("groundingMetadata")).get("webSearchQueries")
+            self._searches = len(as_list(queries)) or self._searches
             self.finish(candidate.get("finishReason"), choice=choice)
         if as_dict(body.get("promptFeedback")).get("blockReason"):
             self.finish("content_filter")
@@ -108,7 +110,10 @@ class GenerateContent(Exchange):
             count(get("cachedContentTokenCount")),
             reasoning_tokens=thoughts,
         )
+        # Before Gemini 3, a grounded prompt was billed once, however many searches it took.
+        billed_once = str(self.response_model).startswith(("gemini-1", "gemini-2"))
         self.billed_units = positive_counts(
+            web_searches=min(self._searches, 1) if billed_once else self._searches,
             **_by_modality("input_{}_tokens", get("promptTokensDetails")),
             **_by_modality("cache_{}_read_tokens", get("cacheTokensDetails")),
             **_by_modality("output_{}_tokens", get("candidatesTokensDetails")),
