@@ -53,6 +53,8 @@ def to_event(span: Span) -> Event | None:
         add("status", span.status)
     if names.RUN_ID in attributes:
         add("run_id", attributes[names.RUN_ID])
+    if names.ROOT_RUN_ID in attributes:
+        add("root_run_id", attributes[names.ROOT_RUN_ID])
     if names.STEP_INDEX in attributes:
         add("step_index", attributes[names.STEP_INDEX])
     add("otel_trace_id", span.trace_id)
@@ -85,6 +87,9 @@ def _standard_fields(kind: str, span: Span) -> Event:
         }
         if get(names.REQUEST_STREAM):
             fields["streamed"] = True
+        for key, name in (("retries", names.RETRY_COUNT), ("http_status", names.HTTP_STATUS)):
+            if get(name):
+                fields[key] = get(name)
     elif kind == names.TOOL_CALL:
         result = get(names.TOOL_RESULT)
         if get(names.RESULT_IS_JSON):

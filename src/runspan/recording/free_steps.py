@@ -12,7 +12,7 @@ from runspan.events.summary import total_tokens
 from runspan.guard import contain
 from runspan.recording import context
 from runspan.recording.context import Block, Frame, current_frame
-from runspan.recording.emitted_runs import run_named_by
+from runspan.recording.emitted_runs import EmittedRun, run_named_by
 from runspan.recording.ledger import Charge
 from runspan.recording.limits import RunStopped
 from runspan.recording.step import Step
@@ -59,6 +59,8 @@ class FreeStep(Step):
         self.track()
         if self.records:
             start_ns = max(1, end_ns - round(latency_ms(self.fields) * 1e6)) if end_ns else 0
+            if end_ns and isinstance(outer, EmittedRun):
+                start_ns = outer.start_of_step(start_ns)
             name, attributes, self.error = describe_step(self._type, self.fields)
             self.open(name, attributes, start_ns=start_ns)
         self._changed = False
