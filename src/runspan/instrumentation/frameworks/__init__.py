@@ -2,16 +2,36 @@
 
 from runspan.instrumentation.patching import Integration
 
-FRAMEWORKS = tuple(
-    Integration(name, trigger, f"{__name__}.{source}")
-    for name, trigger, source in (
-        ("agentmaker", "agentmaker", "agentmaker"),
-        ("langchain", "langchain_core", "langchain"),
-        ("langchain middleware", "langchain.agents.middleware._retry", "langchain_middleware"),
-        ("langgraph", "langgraph.pregel", "langgraph"),
-        ("langgraph tools", "langgraph.prebuilt.tool_node", "langgraph_tools"),
-        ("lightagent", "LightAgent.core", "lightagent"),
-        ("mcp", "mcp", "mcp"),
-        ("openai-agents", "agents.run", "openai_agents"),
-    )
+
+def _framework(name: str, trigger: str, source: str, **parts: str) -> list[Integration]:
+    """`parts` names further lists of patches in `source`, each with the import that sets it off."""
+    source = f"{__name__}.{source}"
+    return [
+        Integration(name, trigger, source),
+        *[
+            Integration(f"{name} {part.lower().replace('_', ' ')}", module, source, part)
+            for part, module in parts.items()
+        ],
+    ]
+
+
+FRAMEWORKS = (
+    *_framework("agentmaker", "agentmaker", "agentmaker", RAG="agentmaker.rag.retriever"),
+    *_framework(
+        "langchain",
+        "langchain_core.language_models.chat_models",
+        "langchain",
+        TEXT_MODELS="langchain_core.language_models.llms",
+        TOOLS="langchain_core.tools.base",
+        RETRIEVERS="langchain_core.retrievers",
+        CHAINS="langchain_core.runnables.base",
+        BRANCHES="langchain_core.runnables.branch",
+        FALLBACKS="langchain_core.runnables.fallbacks",
+        RETRIES="langchain_core.runnables.retry",
+        MIDDLEWARE="langchain.agents.middleware._retry",
+    ),
+    *_framework("langgraph", "langgraph.pregel", "langgraph", TOOLS="langgraph.prebuilt.tool_node"),
+    *_framework("lightagent", "LightAgent.core", "lightagent"),
+    *_framework("mcp", "mcp", "mcp"),
+    *_framework("openai-agents", "agents.run", "openai_agents"),
 )

@@ -250,9 +250,9 @@ PATCHES = [
     Patch(_HARNESS, "Harness.acall_llm", _tracing_client),
     Patch(_HARNESS, "Harness.astream_llm", _tracing_client),
     Patch(_HARNESS, "Harness.trace", _listening),
-    Patch("agentmaker.rag.retriever", "RagRetriever._stream_answer", _tracing_client),
     Patch("agentmaker.runtime.execution.run_context", "governed_chat", _governed, rebind=True),
     Patch(_TOOLS, "ToolRegistry.aexecute_tool_checked", _tool),
     Patch(_TOOLS, "ToolRegistry._exec_error", noting_caught_error),
     Patch("runspan.recording.tracer", "Tracer.emit", _emitting_once),
 ]
+RAG = [Patch("agentmaker.rag.retriever", "RagRetriever._stream_answer", _tracing_client)]

@@ -8,11 +8,6 @@ import functools
 import time
 from typing import Any
 
-from langchain_core.language_models.llms import BaseLLM
-from langchain_core.messages import convert_to_openai_messages
-from langchain_core.runnables import RunnableLambda, RunnableParallel, RunnableSequence
-from tenacity import retry_if_not_exception_type
-
 from runspan.instrumentation.driver import adapting
 from runspan.instrumentation.frameworks.steps import (
     FrameworkModelCall,
@@ -22,6 +17,7 @@ from runspan.instrumentation.frameworks.steps import (
     Stage,
     before,
     framework_step,
+    never_retrying_stop,
     noting_caught_error,
 )
 from runspan.instrumentation.patching import Patch, Wrap
@@ -38,6 +34,8 @@ _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
 class _Chat(ChatCompletions):
     def prompt(self) -> Prompt:
+        from langchain_core.messages import convert_to_openai_messages
+
         messages = convert_to_openai_messages(self.request["messages"])
         self.request = {**self.request, "messages": messages}
         return super().prompt()
@@ -150,6 +148,8 @@ def _text(frame: Frame | None, model: Any, prompts: Any, /, *_: Any, **options: 
 
 def _text_stream(*hooks: str) -> Wrap:
     def begin(frame: Frame | None, model: Any, /, input: Any, *_: Any, **options: Any) -> Any:
+        from langchain_core.language_models.llms import BaseLLM
+
         if all(getattr(type(model), hook) is getattr(BaseLLM, hook) for hook in hooks):
             return None  # it will fall back on invoke
         prompt = input if isinstance(input, str) else None
@@ -208,6 +208,8 @@ def _chain(frame: Frame | None, chain: Any, /, *args: Any, **options: Any) -> An
 
 def _chain_stream(original: Any) -> Any:
     """Prompts and parsers stream through this same method, and are no chains."""
+    from langchain_core.runnables.base import RunnableLambda, RunnableParallel, RunnableSequence
+
     traced = _chain(original)
     chains = (RunnableSequence, RunnableParallel, RunnableLambda)
 
@@ -219,43 +221,61 @@ def _chain_stream(original: Any) -> Any:
 
 
 @adapting
-def _never_retrying_stop(retrying: Any, *_: Any, **__: Any) -> Any:
+def _giving_up_on_stop(retrying: Any, *_: Any, **__: Any) -> Any:
+    from tenacity import retry_if_not_exception_type
+
     retrying.retry = retry_if_not_exception_type(RunStopped) & retrying.retry
     return retrying
 
 
 def _both(module: str, target: str, wrap: Wrap, *, optional: bool = False) -> list[Patch]:
     """`target` has `{a}` where the name of its async twin has an a."""
-    module = f"langchain_core.{module}"
     return [Patch(module, target.format(a=a), wrap, optional) for a in ("", "a")]
 
 
-_CHAT = "language_models.chat_models"
+# A list for each module, applied when it is imported: langchain_core loads its parts lazily, and
+# all of them together take seconds.
+_CHAT = "langchain_core.language_models.chat_models"
 PATCHES = [
     *_both(_CHAT, "BaseChatModel._{a}generate_with_cache", _chat(streamed=False)),
     *_both(_CHAT, "BaseChatModel._{a}iter_v2_events", _chat(streamed=True), optional=True),
-    Patch(f"langchain_core.{_CHAT}", "BaseChatModel.stream", _chat_stream(async_api=False)),
-    Patch(f"langchain_core.{_CHAT}", "BaseChatModel.astream", _chat_stream(async_api=True)),
-    Patch(
-        f"langchain_core.{_CHAT}", "BaseChatModel._convert_cached_generations", _noting_cache_hit
-    ),
-    *_both("language_models.llms", "BaseLLM._{a}generate_helper", _text),
-    Patch(BaseLLM.__module__, "BaseLLM.stream", _text_stream("_stream")),
-    Patch(BaseLLM.__module__, "BaseLLM.astream", _text_stream("_stream", "_astream")),
-    *_both("tools.base", "BaseTool.{a}run", _tool),
-    Patch("langchain_core.tools.base", "_handle_tool_error", noting_caught_error),
-    Patch("langchain_core.tools.base", "_handle_validation_error", noting_caught_error),
-    *_both("retrievers", "BaseRetriever.{a}invoke", _retrieval),
-    *_both("runnables.base", "RunnableSequence.{a}invoke", _chain),
-    *_both("runnables.base", "RunnableSequence.{a}batch", _chain),
-    *_both("runnables.base", "RunnableParallel.{a}invoke", _chain),
-    *_both("runnables.base", "RunnableLambda.{a}invoke", _chain),
-    *_both("runnables.base", "Runnable._{a}transform_stream_with_config", _chain_stream),
-    *_both("runnables.branch", "RunnableBranch.{a}invoke", _chain),
-    *_both("runnables.branch", "RunnableBranch.{a}stream", _chain),
-    *_both("runnables.fallbacks", "RunnableWithFallbacks.{a}invoke", _chain),
-    *_both("runnables.fallbacks", "RunnableWithFallbacks.{a}batch", _chain),
-    *_both("runnables.fallbacks", "RunnableWithFallbacks.{a}stream", _chain),
-    *_both("runnables.retry", "RunnableRetry.{a}invoke", _chain),
-    *_both("runnables.retry", "RunnableRetry._{a}sync_retrying", _never_retrying_stop),
+    Patch(_CHAT, "BaseChatModel.stream", _chat_stream(async_api=False)),
+    Patch(_CHAT, "BaseChatModel.astream", _chat_stream(async_api=True)),
+    Patch(_CHAT, "BaseChatModel._convert_cached_generations", _noting_cache_hit),
 ]
+_LLMS = "langchain_core.language_models.llms"
+TEXT_MODELS = [
+    *_both(_LLMS, "BaseLLM._{a}generate_helper", _text),
+    Patch(_LLMS, "BaseLLM.stream", _text_stream("_stream")),
+    Patch(_LLMS, "BaseLLM.astream", _text_stream("_stream", "_astream")),
+]
+_TOOLS = "langchain_core.tools.base"
+TOOLS = [
+    *_both(_TOOLS, "BaseTool.{a}run", _tool),
+    Patch(_TOOLS, "_handle_tool_error", noting_caught_error),
+    Patch(_TOOLS, "_handle_validation_error", noting_caught_error),
+]
+RETRIEVERS = _both("langchain_core.retrievers", "BaseRetriever.{a}invoke", _retrieval)
+_RUNNABLES = "langchain_core.runnables"
+CHAINS = [
+    *_both(f"{_RUNNABLES}.base", "RunnableSequence.{a}invoke", _chain),
+    *_both(f"{_RUNNABLES}.base", "RunnableSequence.{a}batch", _chain),
+    *_both(f"{_RUNNABLES}.base", "RunnableParallel.{a}invoke", _chain),
+    *_both(f"{_RUNNABLES}.base", "RunnableLambda.{a}invoke", _chain),
+    *_both(f"{_RUNNABLES}.base", "Runnable._{a}transform_stream_with_config", _chain_stream),
+]
+BRANCHES = [
+    *_both(f"{_RUNNABLES}.branch", "RunnableBranch.{a}invoke", _chain),
+    *_both(f"{_RUNNABLES}.branch", "RunnableBranch.{a}stream", _chain),
+]
+FALLBACKS = [
+    *_both(f"{_RUNNABLES}.fallbacks", "RunnableWithFallbacks.{a}invoke", _chain),
+    *_both(f"{_RUNNABLES}.fallbacks", "RunnableWithFallbacks.{a}batch", _chain),
+    *_both(f"{_RUNNABLES}.fallbacks", "RunnableWithFallbacks.{a}stream", _chain),
+]
+RETRIES = [
+    *_both(f"{_RUNNABLES}.retry", "RunnableRetry.{a}invoke", _chain),
+    *_both(f"{_RUNNABLES}.retry", "RunnableRetry._{a}sync_retrying", _giving_up_on_stop),
+]
+_MIDDLEWARE = "langchain.agents.middleware._retry"
+MIDDLEWARE = [Patch(_MIDDLEWARE, "should_retry_exception", never_retrying_stop, rebind=True)]

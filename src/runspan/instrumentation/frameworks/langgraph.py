@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from runspan import conventions as names
+from runspan.instrumentation.driver import adapting
 from runspan.instrumentation.frameworks.steps import (
     FrameworkRun,
     Stage,
@@ -9,7 +11,8 @@ from runspan.instrumentation.frameworks.steps import (
     never_retrying_stop,
 )
 from runspan.instrumentation.patching import Patch
-from runspan.recording.context import Frame
+from runspan.recording.context import Frame, current_frame, tracer_for
+from runspan.recording.free_steps import record_event
 from runspan.recording.runs import RunOptions
 from runspan.usage.tokens import as_dict, as_list
 
@@ -67,6 +70,17 @@ def _node(frame: Frame | None, task: Any, /, *_: Any, **__: Any) -> Stage | None
     return Stage(frame, "graph_node", name=task.name, superstep=superstep)
 
 
+@adapting
+def _noting_refusal(refusal: Any, _node: Any, call: Any) -> Any:
+    """`ToolNode` answers a call of an unknown tool by itself."""
+    if refusal is not None:
+        event = {"type": names.TOOL_CALL, "tool": call["name"], "params": call["args"]}
+        event |= {"status": "invalid_args", "result": refusal.content}
+        record_event(event, frame := current_frame(), tracer_for(frame))
+    return refusal
+
+
+TOOLS = [Patch("langgraph.prebuilt.tool_node", "ToolNode._validate_tool_call", _noting_refusal)]
 PATCHES = [
     *[
         Patch("langgraph.pregel.main", f"Pregel.{method}", _graph)
