@@ -1,6 +1,7 @@
 import json
 import os
 import time
+from datetime import datetime
 from pathlib import Path
 from unittest import mock
 
@@ -69,6 +70,17 @@ def test_runs_are_chosen_by_the_start_of_their_ids(otlp_receiver):
     assert received(otlp_receiver) == sorted(map(identity, wanted.spans))
 
 
+def test_runs_are_chosen_by_time(otlp_receiver, capsys):
+    record()
+    since = datetime.now().isoformat()
+    command = ["send", "--since", since, "--endpoint", otlp_receiver.url]
+    assert main(command) == 1
+    assert "holds no such runs" in capsys.readouterr().err
+    later = record(steps=0)
+    assert main(command) == 0
+    assert received(otlp_receiver) == sorted(map(identity, later.spans))
+
+
 def test_json_follows_the_specification_and_reads_back(capsys):
     run = record()
     assert main(["send", "--json"]) == 0
@@ -90,7 +102,7 @@ def test_events_without_ids_or_times_become_a_masked_trace_that_ends_now(otlp_re
     Path("old.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
     before = time.time_ns()
 
-    assert main(["send", "--source", "old.jsonl", "--endpoint", otlp_receiver.url]) == 0
+    assert main(["send", "old.jsonl", "--endpoint", otlp_receiver.url]) == 0
 
     run, call, tool = otlp_receiver.spans
     assert call.parent_span_id == tool.parent_span_id == run.span_id
@@ -121,5 +133,5 @@ def test_nowhere_to_send_and_nothing_to_send(otlp_receiver, capsys):
     assert main(["send"]) == 1
     assert "no endpoint" in capsys.readouterr().err
     assert main(["send", "--endpoint", otlp_receiver.url]) == 1
-    assert "holds no runs" in capsys.readouterr().err
+    assert "no runs are recorded" in capsys.readouterr().err
     assert otlp_receiver.bodies == []

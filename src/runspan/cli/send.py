@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from runspan.devtools.sources.opening import open_source
+from runspan.cli import reading
 from runspan.devtools.tree import TraceRun
 from runspan.exporters.batching import MAX_BATCH_BYTES, TooLarge, TryAgain
 from runspan.exporters.otel import otlp_endpoint
@@ -31,8 +31,15 @@ _ids = attrgetter("trace_id", "span_id")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="*", metavar="RUN", help="ids or their starts (default: all)")
-    parser.add_argument("--source", help="a trace file or span store (default: this folder's)")
+    parser.add_argument(
+        "targets",
+        nargs="*",
+        metavar="RUN|SOURCE",
+        help=f"run ids or their starts (default: all), and {reading.SOURCE_HELP}",
+    )
+    parser.add_argument(
+        "--since", type=reading.moment_ns, metavar="TIME", help="as in 15m, 7d or 2027-01-31T09:00"
+    )
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--endpoint", metavar="URL", help="in place of OTEL_EXPORTER_OTLP_ENDPOINT")
     target.add_argument("--json", action="store_true", help="print OTLP/JSON, and send nothing")
@@ -44,16 +51,18 @@ def main(arguments: argparse.Namespace) -> int:
         os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = arguments.endpoint
     if not arguments.json and otlp_endpoint() is None:
         raise RunspanError("no endpoint: pass --endpoint, or set OTEL_EXPORTER_OTLP_ENDPOINT")
-    with open_source(arguments.source) as source:
+    given, run_ids = reading.split_targets(arguments.targets, max_runs=len(arguments.targets))
+    if run_ids and arguments.since is not None:
+        raise RunspanError("give run ids or --since, not both")
+    with reading.opened(given) as source:
         # A run may be named twice, or lie within another that is named.
-        named = {
-            _ids(span): span for run in arguments.runs for span in _exportable(source.load(run))
-        }
-        batches = _batches(named.values() or chain.from_iterable(map(_exportable, source.trees())))
+        named = {_ids(span): span for run in map(source.load, run_ids) for span in _exportable(run)}
+        runs = reading.counting(source.trees(since_ns=arguments.since))
+        batches = _batches(
+            named.values() if run_ids else chain.from_iterable(map(_exportable, runs))
+        )
         if not (_print_json(batches) if arguments.json else _send(batches)):
-            raise RunspanError(f"{source.name} holds no runs")
-        if source.skipped:
-            print(f"runspan: left out {source.skipped} damaged records", file=sys.stderr)
+            raise RunspanError(f"{source.name} holds no such runs")
     return 0
 
 

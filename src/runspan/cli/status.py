@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from runspan.bootstrap import instrument
 from runspan.devtools.sources.opening import open_source
+from runspan.devtools.wording import inert
 from runspan.exporters.batching import NotTaken
 from runspan.exporters.otel import otlp_endpoint, sdk_disabled
 from runspan.exporters.routes import new_span_id, new_trace_id
@@ -44,7 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     print(f"runspan {_version('runspan')}, OpenTelemetry SDK {_version('opentelemetry-sdk')}")
-    print(f"Python {sys.version.split()[0]} at {_shown(sys.executable)}")
+    print(f"Python {sys.version.split()[0]} at {inert(sys.executable)}")
     problems = 0
     # Clients go last: importing one may take seconds, or load a .env file.
     for heading, lines in (
@@ -63,12 +64,8 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _print(line: Line) -> bool:
-    print(f"  {'PROBLEM: ' * line.is_problem}{_shown(line.text)}", flush=True)
+    print(f"  {'PROBLEM: ' * line.is_problem}{inert(line.text)}", flush=True)
     return line.is_problem
-
-
-def _shown(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _settings() -> Iterator[Line]:
@@ -145,7 +142,9 @@ def _offer_span(address: str) -> Iterator[Line]:
     )
     service = str(converter.resource(None).attributes["service.name"])
     with closing(Endpoint("traces")) as endpoint:
-        yield Line(f"sent to {_without_secrets('ENDPOINT', address)} over {endpoint.protocol}")
+        yield Line(
+            f"the endpoint is {_without_secrets('ENDPOINT', address)}, over {endpoint.protocol}"
+        )
         try:
             if endpoint.export(converter.convert([span]), _PATIENCE_SECONDS):
                 yield Line("the endpoint answered, but rejected a test span", True)
@@ -195,8 +194,9 @@ def _clients() -> Iterator[Line]:
         name = integration.name
         if integration in registry.PLUMBING:
             continue
+        is_part = " " in name  # as in "langchain tools": named only if something is wrong
         if not _is_installed(integration.trigger):
-            absent.append(name)
+            absent += [] if is_part else [name]
             continue
         title = f"{name} {_version(name)}".strip()
         try:
@@ -208,12 +208,12 @@ def _clients() -> Iterator[Line]:
             continue
         if lacks := patching.missing.get(name):
             yield Line(f"{title} has no {', '.join(lacks)}, so some calls are not traced", True)
-        elif name in patching.patched:
-            yield Line(f"{title}: patched")
-        else:
+        elif name not in patching.patched:
             yield Line(f"{title} could not be patched", True)
+        elif not is_part:
+            yield Line(f"{title}: patched")
     if absent:
-        yield Line(f"not installed: {', '.join(name for name in absent if ' ' not in name)}")
+        yield Line(f"not installed: {', '.join(absent)}")
 
 
 def _is_installed(module: str) -> bool:
