@@ -147,6 +147,7 @@ class Finding:
 def examine(events: Sequence[Event], failure: Event | None) -> list[Finding]:
     """`events` are in the order that they ended. `failure` is the one that ended the run."""
     found: list[Finding] = []
+    uncounted: list[Finding] = []
     tool_calls: list[int] = []
     model_calls: list[int] = []
     for position, event in enumerate(events):
@@ -157,6 +158,9 @@ def examine(events: Sequence[Event], failure: Event | None) -> list[Finding]:
                 if event.get("status") in (None, "success"):
                     continue
             finding = _judge_model_call(position, event)
+            if finding is not None and finding.code == "unknown_usage":
+                uncounted.append(finding)
+                continue
         elif kind == "tool_call":
             tool_calls.append(position)
             if event.get("status") in ("success", None):
@@ -166,6 +170,9 @@ def examine(events: Sequence[Event], failure: Event | None) -> list[Finding]:
             finding = _judge_other(position, event, found)
         if finding is not None:
             found.append(finding)
+    if uncounted:
+        found.append(first := uncounted[0])
+        first._note = f"{len(uncounted)} of {len(model_calls)} replies had no token counts"
     if len(tool_calls) >= LOOP_WITH_SAME_RESULT:
         found += _loops(events, tool_calls)
     if model_calls:
@@ -183,13 +190,17 @@ def _judge_model_call(position: int, event: Event) -> Finding | None:
     if reason in _TRUNCATED or reason in _FILTERED:
         code = "reply_truncated" if reason in _TRUNCATED else "reply_filtered"
         return Finding(code, position, event, f"the finish reason is {reason}")
-    # agentmaker has no status: it writes a stream that was left early with nothing known of it.
-    unfinished = status is None and event.get("streamed") and not (reason or event.get("usage"))
-    if names.INTERRUPTED in (status, reason) or unfinished:
+    if names.INTERRUPTED in (status, reason) or was_left_early(event):
         return Finding("stream_interrupted", position, event, "no finish reason arrived")
     if not event.get("usage"):
-        return Finding("unknown_usage", position, event, "the reply had no token counts")
+        return Finding("unknown_usage", position, event)
     return None
+
+
+def was_left_early(event: Event) -> bool:
+    """agentmaker has no status: it writes a stream that was left early with nothing known of it."""
+    known = event.get("status") or event.get("finish_reason") or event.get("usage")
+    return bool(event.get("streamed")) and not known
 
 
 def _judge_tool_call(position: int, event: Event) -> Finding | None:
@@ -254,7 +265,7 @@ def _loops(events: Sequence[Event], tool_calls: list[int]) -> list[Finding]:
             results = [events[at].get("result") for at in positions[:LOOP_WITH_ANY_RESULT]]
             stuck = results.count(results[-1]) >= LOOP_WITH_SAME_RESULT
             if stuck or len(positions) >= LOOP_WITH_ANY_RESULT:
-                note = f"called {len(positions)} times with the same arguments"
+                note = f"the same call was made {len(positions)} times"
                 loops.append(Finding("repeated_call", positions[1], events[positions[1]], note))
     return loops
 

@@ -59,7 +59,7 @@ def _by_run(nodes: list[Node]) -> dict[str | None, list[Node]]:
     for node in nodes:
         if node.parent is not None:
             node.run_id = node.run_id or node.parent.run_id
-            _count_usage_once(node, node.parent)
+            _count_once(node, node.parent)
         members.setdefault(node.run_id, []).append(node)
     loose = members.pop(None, [])
     steps = [node for node in loose if node.event is not None]
@@ -69,11 +69,16 @@ def _by_run(nodes: list[Node]) -> dict[str | None, list[Node]]:
     return members
 
 
-def _count_usage_once(node: Node, parent: Node) -> None:
-    """A framework and an SDK may each trace the same request, one inside the other."""
-    if node.event and parent.event and node.kind == parent.kind == "model":
-        if names.RUN_ID not in node.span.attributes:
-            (parent if node.event.get("usage") else node).event = None
+def _count_once(node: Node, parent: Node) -> None:
+    """A framework and an SDK, or a tool's client and server, may each trace the same call."""
+    if node.event is None or names.RUN_ID in node.span.attributes:
+        return
+    if node.kind == parent.kind == "model":
+        (parent if node.event.get("usage") else node).event = None
+    elif node.kind == "tool" and node.span.kind == "SERVER":
+        caller = parent if parent.event else parent.parent
+        if caller is not None and caller.kind == "tool" and caller.label == node.label:
+            node.event = None
 
 
 def _gather(run_id: str | None, own: list[Node], alone: bool) -> Node:

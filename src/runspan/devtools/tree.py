@@ -20,6 +20,7 @@ _KINDS = {
     "rag_retrieve": "retrieval",
     "memory_search": "retrieval",
 }
+_ENDINGS = {"stop": "answers", "tool_calls": "calls tools"}
 _BOOKKEEPING = frozenset(
     {"type", "run_id", "root_run_id", "step_index", "latency_ms", "timestamp"}
     | {"otel_trace_id", "span_id", "parent_span_id"}
@@ -83,7 +84,8 @@ class Node:
             called = get(names.CALLED_TOOLS)
             if isinstance(called, list | tuple):
                 return "calls " + ", ".join(map(_brief, called[:8]))
-            return _brief(fields.get("finish_reason") or "")
+            reason = fields.get("finish_reason")
+            return _ENDINGS.get(str(reason)) or _brief(reason or "")
         if self.kind == "tool":
             asked, result = _pairs(fields.get("params")), fields.get("result")
             if result is None or self.span.error is not None:

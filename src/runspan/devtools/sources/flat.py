@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from runspan import conventions as names
-from runspan.devtools.findings import examine
+from runspan.devtools.findings import examine, was_left_early
 from runspan.devtools.masking import mask_fields, mask_name
 from runspan.devtools.sources.lines import Lines, LineSource, as_id
 from runspan.devtools.summary import NO_RUN, RunSummary, spending
@@ -83,7 +83,7 @@ class FlatSource(LineSource):
     def _spans(self, group: str) -> Iterator[Span]:
         known: set[str] = set()
         for key in self._members(group):
-            yield from _run_spans(self._read(key), known)
+            yield from run_spans(self._read(key), known)
 
     def _masked(self, group: str) -> Iterator[Span]:
         return self._spans(group)
@@ -130,7 +130,7 @@ def _end_to_end(events: list[Event]) -> Iterator[tuple[int, int]]:
         yield clock, (clock := clock + round(_latency(event) * 1e6))
 
 
-def _run_spans(events: list[Event], known: set[str]) -> list[Span]:
+def run_spans(events: list[Event], known: set[str]) -> list[Span]:
     """The masked spans of one run's steps, and of the run, which has no event unless it failed."""
     shared: Attributes = {}
     for field, name in (("run_id", names.RUN_ID), ("root_run_id", names.ROOT_RUN_ID)):
@@ -146,6 +146,8 @@ def _run_spans(events: list[Event], known: set[str]) -> list[Span]:
     for number, (event, (start_ns, end_ns)) in enumerate(zip(events, times, strict=True), 1):
         fields = mask_fields({k: v for k, v in event.items() if k not in _NOT_FIELDS}, known)
         kind = mask_name(event["type"]) or "event"
+        if kind == names.LLM_CALL and was_left_early(event):
+            fields["status"] = names.INTERRUPTED
         name, attributes, error = describe_step(kind, fields)
         attributes.setdefault(names.STEP_INDEX, number)
         if kind == names.LLM_CALL and (cost := spending(event)[1]) is not None:

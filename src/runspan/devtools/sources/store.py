@@ -20,6 +20,9 @@ _NEWEST = f"""SELECT start_ns, run_id, tree FROM runs
     AND (:agent IS NULL OR agent = :agent)
     AND (NOT :failed OR status IS NULL OR status = 'error')
     ORDER BY start_ns DESC, run_id DESC LIMIT {_PAGE}"""
+_CALLER = f"""SELECT 1 FROM spans WHERE tree IN
+    (SELECT tree FROM runs WHERE start_ns <= ?1 ORDER BY start_ns DESC LIMIT {_PAGE})
+    AND tree != ?2 AND span_id = ?3 LIMIT 1"""
 _LAST_IN_TREE = "SELECT max(id) FROM spans WHERE tree ="
 _REMEMBERED = 1024
 _LAST_NS = 2**63 - 1
@@ -88,10 +91,36 @@ class StoreSource(Source):
             tree for (tree,) in self._query(query, (prefix, f"{prefix}\U0010ffff"))
         )
 
-    def _spans(self, group: str) -> Iterator[Span]:
+    def _spans(self, group: str) -> list[Span]:
+        """What a tool's server did for a run is the run's, though stored under the trace's id."""
+        spans = list(self._tree(group))
+        if not spans:
+            return spans
+        if (trace_id := spans[0].trace_id) != group:
+            return spans + _beneath({span.span_id for span in spans}, self._tree(trace_id))
+        callers = {
+            span.parent_id
+            for span in spans
+            if span.kind == "SERVER"
+            and self._query(_CALLER, (span.start_ns, group, span.parent_id))
+        }
+        served = {span.span_id for span in _beneath(callers, spans)}
+        return [span for span in spans if span.span_id not in served]
+
+    def _tree(self, group: str) -> Iterator[Span]:
         query = f"SELECT id, {SPAN_COLUMNS} FROM spans WHERE tree = ? ORDER BY id"
         for number, *row in self._query(query, (group,)):
             try:
                 yield span_from_row(row)
             except (ValueError, TypeError):
                 self.skip(f"row {number}", "not a span")
+
+
+def _beneath(parents: Iterable[str | None], spans: Iterable[Span]) -> list[Span]:
+    children: dict[str | None, list[Span]] = {}
+    for span in spans:
+        children.setdefault(span.parent_id, []).append(span)
+    found = [span for parent in parents for span in children.pop(parent, ())]
+    for span in found:
+        found += children.pop(span.span_id, ())
+    return found
