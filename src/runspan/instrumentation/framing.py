@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -9,6 +10,7 @@ import orjson
 from runspan.recording.exchange import Exchange
 
 MAX_BUFFERED_BYTES = 64 * 2**20
+_MAX_SKIMMED = 256
 _EVENT_ENDS = (b"}\n\n", b"}\r\n\r\n")
 
 
@@ -25,7 +27,7 @@ class Framing:
         return (data,)
 
     def skim(self, data: bytes) -> bool:
-        """Deal with `data` without parsing it, if it is only more of the answer's text."""
+        """Pass over `data`, or put it by for later, if it is only more of the answer."""
         return False
 
     def feed(self, data: bytes) -> None:
@@ -45,7 +47,12 @@ class Framing:
 
 
 class ServerSentEvents(Framing):
-    _unfinished = b""
+    def __init__(self, exchange: Exchange) -> None:
+        super().__init__(exchange)
+        self._unfinished = b""
+        self._skimmed: list[bytes] = []
+        if exchange.keeps_content:
+            exchange.catch_up = self._read_skimmed
 
     def split(self, data: bytes) -> Sequence[bytes]:
         *whole, rest = data.split(b"\n\n")
@@ -62,17 +69,26 @@ class ServerSentEvents(Framing):
             or data.find(b'"error"') >= 0
         ):
             return False
-        if not exchange.keeps_content:
-            return True
-        if (text := exchange.text_alone.search(data)) is None or data.count(b"data:") != 1:
-            return False
-        try:
-            exchange.add_text(orjson.loads(text[1]))
-        except orjson.JSONDecodeError:
-            return False
+        if exchange.keeps_content:
+            if len(self._skimmed) >= _MAX_SKIMMED:
+                return False
+            self._skimmed.append(data)
         return True
 
+    def _read_skimmed(self) -> None:
+        """Many events at once are several times quicker than one at a time."""
+        data, self._skimmed = b"".join(self._skimmed), []
+        texts = self.exchange.text_alone.findall(data)
+        if len(texts) == data.count(b"data:"):
+            with suppress(orjson.JSONDecodeError):  # half of a surrogate pair
+                self.exchange.add_text("".join(orjson.loads(b"[%s]" % b",".join(texts))))
+                return
+        for line in data.splitlines():
+            self._read_line(line)
+
     def feed(self, data: bytes) -> None:
+        if self._skimmed:
+            self._read_skimmed()
         if self._held_bytes or not data.endswith(b"\n"):
             # A last "\r" may be half of a line break.
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1

@@ -56,41 +56,34 @@ class _Tap:
         return self._afollow(self._original("aiter_bytes")(*args, **kwargs), bool(args or kwargs))
 
     def _follow(self, source: Iterator[bytes], sized: bool) -> Iterator[bytes]:
+        exchange, skim = self._framing.exchange, self._framing.skim
         with self:
             for data in source:
-                if self._skims(data):
+                self._reading, exchange.last_chunk_ns = False, time.time_ns()
+                if skim(data):
                     yield data
                 else:
                     yield from self._read(data, sized)
                 self._reading = True
 
     async def _afollow(self, source: Any, sized: bool) -> AsyncIterator[bytes]:
+        exchange, skim = self._framing.exchange, self._framing.skim
         with self, suppress(StopAsyncIteration):
             async with aclosing(source):
                 data = await first_step(source)
                 while True:
-                    for piece in (data,) if self._skims(data) else self._read(data, sized):
+                    self._reading, exchange.last_chunk_ns = False, time.time_ns()
+                    for piece in (data,) if skim(data) else self._read(data, sized):
                         yield piece
                     self._reading = True
                     data = await anext(source)
-
-    def _skims(self, data: bytes) -> bool:
-        self._reading, framing = False, self._framing
-        framing.exchange.last_chunk_ns = time.time_ns()
-        return framing.skim(data)
 
     def _read(self, data: bytes, sized: bool) -> Iterator[bytes]:
         pieces = self._framing.split(data) if self._may_split and not sized else (data,)
         for piece in pieces:
             if len(pieces) == 1 or not self._framing.skim(piece):
-                self._feed(piece)
+                guarded(self._call, self._framing.feed, piece)
             yield piece
-
-    def _feed(self, piece: bytes) -> None:
-        try:
-            self._framing.feed(piece)
-        except Exception as error:
-            self._call.contain("reading a model's reply", error)
 
     def __enter__(self) -> None:
         response = self._response()

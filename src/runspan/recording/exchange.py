@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -132,6 +132,8 @@ class Exchange:
     reported_cost: object = None
     error: tuple[str, str] | None = None
     """The type and message of an error that came inside a successful HTTP response."""
+    catch_up: Callable[[], None] | None = None
+    """Reads the events that the stream's reader has put by."""
     from_cache = False
     """The client answered from a cache of its own, so nothing was spent."""
     finished = False

@@ -253,6 +253,8 @@ class ModelCall(Call):
             exchange.usage.partial |= interrupted or bool(error or exchange.error)
         charge = None
         try:
+            if (catch_up := vars(exchange).pop("catch_up", None)) is not None:
+                catch_up()
             refused = names.HTTP_STATUS in self.attributes or exchange.error is not None
             if exchange.usage is not None or exchange.first_output_ns or not refused:
                 charge = Charge(Usage(partial=True), None)

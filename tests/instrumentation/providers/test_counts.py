@@ -1,6 +1,7 @@
 """Tokens, cost and finish reasons, as each provider reports them."""
 
 import json
+from itertools import islice
 
 import pytest
 
@@ -287,3 +288,17 @@ def test_how_a_stream_is_cut_makes_no_difference(span_of, form, compact, line_br
     (message,) = json.loads(attributes["gen_ai.output.messages"])
     assert (message["parts"][0]["content"], message["finish_reason"]) == ("".join(words), "stop")
     assert attributes["gen_ai.usage.output_tokens"] == 20
+
+
+def test_a_long_stream_left_early_keeps_the_text_that_was_read(model_server):
+    runspan.init(exporters=[], capture_content=True)
+    words = [f"{number} " for number in range(600)]
+    reply = chat_stream(words)
+    compact = [event.replace(b'": ', b'":').replace(b', "', b',"') for event in reply.body]
+    model_server.replies(reply._replace(body=compact))
+    form = FORMS[f"{CHAT} streamed"]
+    with runspan.run("test") as run, form.ask(form.connect(model_server.url)) as stream:
+        read = "".join(chunk.choices[0].delta.content for chunk in islice(stream, 500))
+
+    (message,) = json.loads(run.spans[0].attributes["gen_ai.output.messages"])
+    assert message["parts"][0]["content"] == read == "".join(words[:499])

@@ -59,11 +59,19 @@ def test_a_broken_connection_is_the_same_exception_and_a_failure(model_server, n
     assert (span.status, run.usage.partial, run.cost_usd) == ("error", True, None)
 
 
+@pytest.fixture
+def quick_collections():
+    gc.freeze()  # else each one goes through every SDK's classes
+    yield
+    gc.unfreeze()
+
+
 async def open_stream(name, client):
     stream = await settled(FORMS[name].ask(client))
     return stream.get("stream") or stream["body"] if isinstance(stream, dict) else stream
 
 
+@pytest.mark.usefixtures("quick_collections")
 @pytest.mark.parametrize("leave", ["close", "drop"])
 @pytest.mark.parametrize(
     "name", [n for n in STREAMS if not any(w in n for w in ("Azure", "Vertex", "beta"))]
