@@ -3,7 +3,7 @@ import gc
 from datetime import datetime
 
 import pytest
-from LightAgent import LightAgent
+from LightAgent import HookDecision, LightAgent
 
 import runspan
 from tests.support.agent_scene import Spans, calls, limited, says, types
@@ -38,9 +38,11 @@ TOOLS = [described(double, x="integer"), described(login, password="string")]
 
 @pytest.fixture
 def agent(model_server):
-    def build(name="helper", tools=TOOLS):
+    def build(name="helper", tools=TOOLS, **options):
         url = f"{model_server.url}/v1"
-        return LightAgent(name=name, model="gpt-4o-mini", api_key="x", base_url=url, tools=tools)
+        return LightAgent(
+            name=name, model="gpt-4o-mini", api_key="x", base_url=url, tools=tools, **options
+        )
 
     model_server.replies(calls("double", {"x": 21}), says("It is 42"))
     return build
@@ -175,3 +177,21 @@ def test_the_exporter_doubles_nothing(agent, instrument):
 def test_the_exporter_says_when_it_has_no_tracer(agent):
     with pytest.raises(RuntimeError, match="needs a tracer"):
         agent().export_trace_to(runspan.LightAgentExporter())
+
+
+@pytest.mark.parametrize("instrument", [False, True])
+def test_a_hook_that_blocks_a_tool_is_recorded(agent, instrument):
+    def forbid(context):
+        return HookDecision.block("not today") if context.phase == "before_tool_call" else None
+
+    tracer = runspan.init(exporters=[runspan.MemoryExporter()], instrument=instrument)
+    blocking(helper := agent(hooks=[forbid]), trace=True)
+    helper.export_trace_to(runspan.LightAgentExporter())
+    assert types(tracer.events) == [
+        "llm_call",
+        "hook_decision",
+        "hook_block",
+        "tool_call",
+        "llm_call",
+    ]
+    assert (tracer.events[2]["reason"], tracer.events[3]["status"]) == ("not today", "denied")
