@@ -21,7 +21,7 @@ def store(tmp_path_factory):
     with page_runs.recording(path) as recorder:
         runs = SimpleNamespace(
             path=path,
-            long=page_runs.long_run(recorder, 10_000).run_id,
+            crawl=page_runs.long_run(recorder, 100).run_id,
             refused=page_runs.refused_key(recorder).run_id,
             healthy=page_runs.answered(recorder).run_id,
             failed=page_runs.failed_refund(recorder).run_id,

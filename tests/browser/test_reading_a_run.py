@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from runspan.testing import ScriptedLLM
+from tests.support import page_runs
 
 SELECTED = "#steps [aria-selected=true]"
 
@@ -142,14 +143,21 @@ def test_the_keyboard_reaches_everything(page, failed_run):
     expect(page.get_by_role("treeitem")).to_have_count(4)  # the search was for the other run
 
 
-def test_a_long_run_draws_only_the_rows_in_view(page, visit, store):
-    visit(store.path, f"run={store.long}")
+def test_a_long_run_draws_only_the_rows_in_view(page, visit):
+    with page_runs.recording("spans.db") as recorder:
+        page_runs.long_run(recorder, 10_000)
+    visit("spans.db")
     expect(page.locator(SELECTED)).to_contain_text("no such page")
     expect(page.locator(SELECTED)).to_be_in_viewport()
     assert page.get_by_role("treeitem").count() < 60
     page.get_by_role("tree").evaluate("tree => tree.scrollTop = 5001 * 28")
     expect(row(page, "batch-50")).to_be_in_viewport()
     assert page.get_by_role("treeitem").count() < 60
+    page.get_by_role("tree").evaluate("tree => tree.scrollTop -= 8 * 28")
+    expect(page.locator("#step-4993")).to_be_in_viewport()
+    places = page.locator(".row").evaluate_all("rows => rows.map((row) => [row.id, row.offsetTop])")
+    assert all(name == f"step-{top // 28}" for name, top in places)
+    assert places == sorted(places, key=lambda place: place[1])
     page.get_by_label("Search steps").fill("/catalogue/7777")
     expect(page.locator(".row .name")).to_have_text(["crawler", "batch-77", "fetch_page"])
 

@@ -2,7 +2,9 @@
 
 import argparse
 
+from runspan.devtools.sources.opening import open_source
 from runspan.devtools.web import command
+from runspan.devtools.wording import inert
 from runspan.guard import RunspanError
 
 if __name__ == "__main__":
@@ -10,7 +12,9 @@ if __name__ == "__main__":
         prog="python -m runspan.devtools", description="Read runs in a local web page."
     )
     command.configure(parser)
+    arguments = parser.parse_args()
     try:
-        command.main(parser.parse_args())
+        with open_source(arguments.source) as source:
+            command.serve(source, arguments)
     except RunspanError as error:
-        parser.exit(1, f"runspan: {error}\n")
+        parser.exit(1, f"runspan: {inert(str(error))}\n")

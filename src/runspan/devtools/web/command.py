@@ -4,9 +4,10 @@ import argparse
 import sys
 from contextlib import suppress
 
-from runspan.devtools.sources.opening import open_source
+from runspan.devtools.sources.base import Source
 from runspan.devtools.web.api import Api, Doctor
 from runspan.devtools.web.server import PageServer
+from runspan.devtools.wording import inert
 from runspan.guard import RunspanError
 
 DEFAULT_PROVIDER = "deepseek"
@@ -31,13 +32,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-llm", action="store_true", help="never ask a model: diagnose from the findings")
 
 
-def main(arguments: argparse.Namespace) -> int:
+def serve(source: Source, arguments: argparse.Namespace) -> None:
+    """Until Ctrl-C."""
     doctor = _doctor(arguments)
-    with (
-        open_source(arguments.source) as source,
-        PageServer(Api(source, doctor), arguments.host, arguments.port) as server,
-    ):
-        print(f"Reading {source.name} at {server.url} (Ctrl-C stops)")
+    with PageServer(Api(source, doctor), arguments.host, arguments.port) as server:
+        print(f"Reading {inert(source.name)} at {server.url} (Ctrl-C stops)")
         if doctor.llm:
             print(
                 f"Diagnose asks {doctor.label}, and sends nothing until you press it.", flush=True
@@ -48,7 +47,6 @@ def main(arguments: argparse.Namespace) -> int:
             print("Anyone who can reach this address can read the traces.", file=sys.stderr)
         with suppress(KeyboardInterrupt):
             server.serve_forever()
-    return 0
 
 
 def _doctor(arguments: argparse.Namespace) -> Doctor:

@@ -27,12 +27,32 @@ export function make(selector, properties, ...children) {
   return children.length ? fill(element, children) : element;
 }
 
-export function icon(name, tone = "") {
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/** Gives `parent` these children, and leaves alone those that are in place already. */
+export function arrangeChildren(parent, children) {
+  const kept = new Set(children);
+  for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
+  children.forEach((child, position) => {
+    const there = parent.children[position];
+    if (there !== child) parent.insertBefore(child, there ?? null);
+  });
+}
+
+export function icon(name, tone) {
   const svg = document.createElementNS(SVG, "svg");
-  svg.setAttribute("class", `icon ${tone}`);
-  svg.setAttribute("aria-hidden", "true");
-  svg.appendChild(document.createElementNS(SVG, "use")).setAttribute("href", `#icon-${name}`);
+  svg.ariaHidden = true;
+  svg.append(document.createElementNS(SVG, "use"));
+  setIcon(svg, name, tone);
   return svg;
+}
+
+export function setIcon(svg, name, tone = "") {
+  svg.setAttribute("class", `icon ${tone}`);
+  // Setting it rebuilds the drawing, even if the value is the same.
+  if (svg.firstChild.getAttribute("href") !== `#icon-${name}`) svg.firstChild.setAttribute("href", `#icon-${name}`);
 }
 
 /** `dt` and `dd` elements for those [label, value] pairs that have a value. */

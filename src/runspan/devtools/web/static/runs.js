@@ -1,6 +1,6 @@
 // The list of runs in the sidebar.
 
-import { byId, fill, icon, make, positionAfter } from "./dom.js";
+import { arrangeChildren, byId, fill, icon, make, positionAfter } from "./dom.js";
 import { counted, duration, moment, money, tokenCount } from "./format.js";
 
 const RUNS_A_PAGE = 50;
@@ -45,12 +45,7 @@ export class RunList {
     // Rows that did not change stay, so that a refresh disturbs no click and no scroll position.
     const old = new Map([...this.#element.children].map((row) => [row.shows, row]));
     const rows = runs.map((run) => old.get(JSON.stringify(run)) ?? this.#row(run));
-    const kept = new Set(rows);
-    for (const row of [...this.#element.children]) if (!kept.has(row)) row.remove();
-    rows.forEach((row, position) => {
-      const there = this.#element.children[position];
-      if (there !== row) this.#element.insertBefore(row, there ?? null);
-    });
+    arrangeChildren(this.#element, rows);
     this.#runs = runs;
     this.#mark();
 

@@ -1,10 +1,10 @@
 // The tree of steps. Only the rows in view exist, so a run's length costs nothing to scroll.
 
-import { byId, fill, icon, make, positionAfter } from "./dom.js";
-import { counted, duration, money, percent, stepTitle, tokenCount } from "./format.js";
+import { arrangeChildren, byId, fill, positionAfter } from "./dom.js";
+import { counted, stepTitle } from "./format.js";
+import { Row, ROW_HEIGHT } from "./row.js";
 import { Ruler } from "./ruler.js";
 
-const ROW_HEIGHT = 28;
 const SPARE_ROWS = 5;
 
 const isProblem = (step) => Boolean(step.severity) || step.failed;
@@ -25,6 +25,7 @@ export class Waterfall {
   #steps = [];
   #visible = [];
   #drawn = new Map();
+  #isStale = false;
   #folded = new Set();
   #matches = null;
   #largest = {};
@@ -37,6 +38,11 @@ export class Waterfall {
     this.onSelect = onSelect;
     this.#element.addEventListener("scroll", () => this.#draw(), { passive: true });
     new ResizeObserver(() => this.#draw()).observe(this.#element);
+    this.#element.addEventListener("click", ({ target }) => {
+      const step = target.closest(".row")?.step;
+      if (step?.children && target.closest(".fold")) this.#toggle(step);
+      else if (step) this.select(step.id);
+    });
     this.#element.addEventListener("keydown", (event) => {
       if (!event.altKey && !event.metaKey && this.move(event.key)) event.preventDefault();
     });
@@ -179,8 +185,7 @@ export class Waterfall {
   }
 
   #redraw() {
-    this.#drawn.clear();
-    fill(byId("rows"));
+    this.#isStale = true;
     this.#draw();
   }
 
@@ -188,88 +193,32 @@ export class Waterfall {
     const { scrollTop, clientHeight } = this.#element;
     const first = Math.max(0, Math.floor(scrollTop / ROW_HEIGHT) - SPARE_ROWS);
     const end = Math.min(this.#visible.length, Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS);
-    const wanted = new Set();
-    for (let line = first; line < end; line++) wanted.add(line);
+    const lines = Array.from({ length: Math.max(0, end - first) }, (_, offset) => first + offset);
     // The selected row stays even out of view: it is what a screen reader has in focus.
     const selectedLine = this.#visible.indexOf(this.selected);
-    if (selectedLine >= 0) wanted.add(selectedLine);
+    if (selectedLine >= end) lines.push(selectedLine);
+    else if (selectedLine >= 0 && selectedLine < first) lines.unshift(selectedLine);
 
-    for (const [line, row] of this.#drawn) {
-      if (wanted.has(line)) continue;
-      row.remove();
-      this.#drawn.delete(line);
-    }
-    let below = null;
-    for (const line of [...wanted].sort((a, b) => b - a)) {
-      if (!this.#drawn.has(line)) this.#drawn.set(line, byId("rows").insertBefore(this.#row(line), below));
-      below = this.#drawn.get(line);
-      below.setAttribute("aria-selected", line === selectedLine);
-    }
+    // After a jump every row changes, and they are refilled where they stand.
+    const isJump = this.#isStale || !(this.#drawn.has(first) || this.#drawn.has(end - 1));
+    const kept = isJump ? new Map() : this.#drawn;
+    const spare = isJump ? [...this.#drawn.values()] : [];
+    this.#drawn = new Map(lines.map((line) => [line, kept.get(line) ?? this.#fillRow(spare.shift() ?? new Row(), line)]));
+    this.#isStale = false;
+    for (const [line, row] of this.#drawn) row.element.ariaSelected = line === selectedLine;
+    arrangeChildren(byId("rows"), [...this.#drawn.values()].map((row) => row.element));
     if (selectedLine < 0) this.#element.removeAttribute("aria-activedescendant");
-    else this.#element.setAttribute("aria-activedescendant", this.#drawn.get(selectedLine).id);
+    else this.#element.setAttribute("aria-activedescendant", this.#drawn.get(selectedLine).element.id);
   }
 
-  #row(line) {
+  #fillRow(row, line) {
     const step = this.#visible[line];
-    const isFolded = this.#folded.has(step.id);
-    const figures = {
-      duration: step.duration > 0 ? duration(step.duration) : "",
-      tokens: step.tokens !== null || step.kind === "model" ? tokenCount(step.tokens, step.tokens_partial) : "",
-      cost: step.cost !== null || step.kind === "model" ? money(step.cost, step.cost_partial) : "",
-    };
-    const spoken = [stepTitle(step), step.kind, step.status, figures.duration, step.tokens && `${figures.tokens} tokens`];
-    const row = make(
-      `div.row.${step.kind}`,
-      {
-        id: `step-${step.position}`,
-        role: "treeitem",
-        "aria-label": [...spoken, step.severity && "has findings"].filter(Boolean).join(", "),
-        "aria-level": step.depth + 1,
-        "aria-posinset": step.rank,
-        "aria-setsize": step.above?.children ?? 1,
-        "aria-expanded": step.children ? !isFolded : null,
-        style: { top: `${line * ROW_HEIGHT}px`, "--depth": step.depth },
-        onclick: (event) => {
-          if (step.children && event.target.closest(".fold")) this.#toggle(step);
-          else this.select(step.id);
-        },
-      },
-      this.#label(step, isFolded),
-      make("div.lane", null, this.#bars(step)),
-      Object.entries(figures).map(([figure, text]) => {
-        const share = percent(step[figure] ?? 0, step.children ? 0 : this.#largest[figure]);
-        return make(`span.figure.${figure}`, { style: { "--share": share } }, text);
-      }),
-    );
-    row.classList.toggle("failed", step.failed);
-    row.classList.toggle("first-bad", step.id === this.#firstBad);
-    row.classList.toggle("context", Boolean(this.#matches && !this.#matches.has(step)));
-    return row;
-  }
-
-  #label(step, isFolded) {
-    // A folded row answers for all that it hides.
-    const covered = isFolded ? this.#steps.slice(step.position, step.last + 1) : [step];
-    const severity = ["error", "warn"].find((tone) => covered.some((each) => each.severity === tone));
-    return make(
-      "div.label",
-      { title: step.preview ? `${step.name}\n${step.preview}` : step.name },
-      make("span.fold", null, step.children > 0 && icon("chevron")),
-      icon(step.kind),
-      make("span.name.clip", null, step.name),
-      step.number !== null && make("span.number", null, `#${step.number}`),
-      severity && icon(severity, severity),
-      make("span.preview.clip", null, isFolded ? counted(covered.length - 1, "step") : step.preview),
-    );
-  }
-
-  #bars(step) {
-    const stretches = [["span.bar", step.start, step.duration]];
-    if (step.first_chunk) stretches.push(["span.bar.waiting", step.start, step.first_chunk]);
-    for (const [start, wait] of step.backoffs ?? []) stretches.push(["span.bar.backoff", start, wait]);
-    return stretches.map(([selector, start, length]) => {
-      const style = this.ruler.place(start, length);
-      return style && make(selector, { style });
+    row.show(step, line, {
+      hidden: this.#folded.has(step.id) ? this.#steps.slice(step.position + 1, step.last + 1) : null,
+      marks: [step.id === this.#firstBad && "first-bad", this.#matches && !this.#matches.has(step) && "context"],
+      ruler: this.ruler,
+      largest: this.#largest,
     });
+    return row;
   }
 }
