@@ -30,6 +30,11 @@ def in_collector() -> bool:
     return _collecting_thread is not None and _collecting_thread == threading.get_ident()
 
 
+def context_is_unsafe() -> bool:
+    """Python 3.11 may collect in the middle of `ContextVar.set`; a second one then crashes it."""
+    return _collecting_thread is not None and sys.version_info < (3, 12) and in_collector()
+
+
 def defer(task: Callable[[], object]) -> None:
     """Keep a finaliser's work for the next `run_deferred`. Takes no lock."""
     _deferred.append(task)

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +56,8 @@ def assert_every_sink_has(receiver, expected):
 def test_an_orderly_end_delivers_everything(receiver, ending, status):
     steps = "for n in range(20): tracer.emit({'type': str(n)})"
     result = run(EVERY_SINK, steps, ending, variables=receiver.environment, status=status)
+    if "os._exit" not in ending:  # each database is one file, fit to be copied
+        assert not list(Path().rglob("*-wal"))
     assert_every_sink_has(receiver, [str(n) for n in range(20)])
     assert "runspan:" not in result.stderr
 

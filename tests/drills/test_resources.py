@@ -110,20 +110,25 @@ def test_dropped_tracers_leave_nothing_behind(sinks):
 
 def test_garbage_collection_at_any_moment():
     program = """
-        import gc, threading
+        import contextvars, gc, threading
         @runspan.tool
         def pages():
-            yield from range(3)
+            with runspan.step("page"):
+                yield from range(3)
+        request = contextvars.ContextVar("the application's")
         def abandon():
-            for _ in range(150):
+            for n in range(300):
+                gc.set_threshold(1 + n // 10, 2, 2)
                 cycle = [pages()]
                 cycle.append(cycle)
                 next(cycle[0])
+                del cycle
+                for value in range(20):
+                    request.set([value])
                 with runspan.run("support"):
                     tracer.emit({"type": "step"})
         gc.freeze()
         threads = [threading.Thread(target=abandon) for _ in range(4)]
-        gc.set_threshold(5, 2, 2)
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -132,8 +137,8 @@ def test_garbage_collection_at_any_moment():
     with HttpReceiver() as receiver:
         result = run(EVERY_SINK, program, variables=receiver.environment)
     assert result.stderr == ""
-    assert len(jsonl_events()) == len(sqlite_events()) == 1200
-    assert len(stored_names()) == len(receiver.spans) == 1800
+    assert len(jsonl_events()) == len(sqlite_events()) == 3600
+    assert len(stored_names()) == len(receiver.spans) == 4800
 
 
 def test_a_signal_handler_that_records_and_flushes_at_any_moment():

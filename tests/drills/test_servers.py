@@ -42,6 +42,7 @@ UVICORN = "-m uvicorn app:asgi --no-access-log --host 127.0.0.1 --port {port}"
 SERVERS = {
     "gunicorn": f"{GUNICORN} app:wsgi",
     "gunicorn threads": f"{GUNICORN} --threads 2 app:wsgi",
+    "gunicorn gevent": f"{GUNICORN} -k gevent app:wsgi",
     "gunicorn with uvicorn": f"{GUNICORN} -k uvicorn.workers.UvicornWorker app:asgi",
     "uvicorn": UVICORN,
     "uvicorn workers": f"{UVICORN} --workers 3",
@@ -54,7 +55,7 @@ def serve_then_stop(server, variables, stop=signal.SIGTERM):
         port = probe.getsockname()[1]
 
     def get(path="/"):
-        connection = HTTPConnection("127.0.0.1", port, timeout=60)
+        connection = HTTPConnection("127.0.0.1", port, timeout=20)
         try:
             connection.request("GET", path)
             return int(connection.getresponse().read())

@@ -56,7 +56,7 @@ def write(*parts, name="program.py"):
 def run(*parts, variables=None, status=0, timeout=90):
     with started(write(*parts), variables=variables) as process:
         out, errors = process.communicate(timeout=timeout)
-    assert process.returncode == status, errors
+    assert process.returncode == status, f"status {process.returncode}: {errors}"
     return subprocess.CompletedProcess(process.args, status, out, errors)
 
 

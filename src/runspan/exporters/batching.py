@@ -5,6 +5,7 @@ on a batch after a few seconds, and batches by count where receivers limit bytes
 """
 
 import math
+import queue
 import threading
 import weakref
 from collections import deque
@@ -12,7 +13,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from itertools import islice
-from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
@@ -88,7 +88,7 @@ class Batcher(Generic[Record]):
         self._lock = threading.RLock()  # re-entrant, for a signal handler that flushes
         self._progress = threading.Condition(self._lock)
         self._sending = threading.Lock()
-        self._wake: SimpleQueue[None] = SimpleQueue()  # the one kind of queue a finaliser may use
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()  # safe in a finaliser
         self._running = self._stopping = False
         self._cause = _NO_ANSWER
         self._delivered_at = self._hurried_until = 0.0
@@ -109,7 +109,8 @@ class Batcher(Generic[Record]):
             self._stopping = False
             if not self._running:
                 process.arm()
-                self._running = True
+                # Made anew, since gevent may have been applied: the native one would block it.
+                self._wake, self._running = queue.SimpleQueue(), True
                 try:
                     name = f"runspan {self._name}"
                     threading.Thread(target=self._work, name=name, daemon=True).start()
@@ -214,7 +215,7 @@ class Batcher(Generic[Record]):
                 return
             if (left := due - monotonic()) <= 0:
                 return
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 self._wake.get(timeout=min(left, RETRY_FOR_SECONDS))
 
     def _has_full_batch(self) -> bool:

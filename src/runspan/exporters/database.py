@@ -154,6 +154,15 @@ def _release_after_fork() -> None:
     _forking.release()
 
 
+def _close_all() -> None:
+    # Closing folds the log into the file, which can then be copied by itself.
+    with _forking:
+        databases = list(_databases)
+    for database in databases:
+        database.close()
+
+
+process.at_exit(_close_all, stage=process.DELIVER)  # after the queues, which registered first
 process.around_fork(
     before=_close_before_fork, parent=_release_after_fork, child=_release_after_fork
 )

@@ -9,6 +9,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import sampling
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, TraceFlags
 
+from runspan import process
 from runspan.exporters.batching import Batcher
 from runspan.exporters.otel import setting
 from runspan.exporters.otlp import OtlpSender
@@ -79,6 +80,8 @@ class OtlpRoute(Route):
             span = (RemoteChild if is_remote else Span)(*values)
             span.parent_id = parent_id
         self.batcher.put(span, span.approximate_bytes())
+        if (parent_id is None or span.is_run) and process.is_pool_worker():
+            self.batcher.hurry()
 
     def flush(self, timeout: float) -> bool:
         return self.batcher.flush(timeout)

@@ -94,6 +94,7 @@ class SpanStore(SpanSink):
 
     def close(self) -> None:
         self._batcher.close()
+        self._writer.database.close()
 
 
 class _Writer:
