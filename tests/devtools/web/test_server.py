@@ -162,6 +162,22 @@ def test_messages_of_any_shape_are_shown(messages):
         assert view(url, f"/api/step?step={'b' * 16}")["messages"][0]["parts"][0]["text"]
 
 
+@pytest.mark.parametrize(
+    ("result", "shown"),
+    [
+        (f"[{2**64 + 1}]", f"[\n  {2**64 + 1}\n]"),
+        ('["\\ud800"]', '["\\ud800"]'),
+        ("[" * 990 + "]" * 990, "[" * 990 + "]" * 990),
+    ],
+    ids=["long integer", "lone surrogate", "deep"],
+)
+def test_a_result_is_laid_out_only_if_that_changes_nothing(result, shown):
+    with serving([{"type": "tool_call", "tool": "read", "result": result}]) as url:
+        step = view(url, "/api/run")["steps"][1]["id"]
+        (block,) = view(url, f"/api/step?step={quote(step)}")["blocks"]
+    assert (block["title"], block["text"]) == ("Result", shown)
+
+
 @pytest.fixture
 def start():
     started = []

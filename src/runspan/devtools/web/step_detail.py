@@ -4,7 +4,10 @@ Spans may come from any tracer, so no attribute is trusted to have its conventio
 """
 
 import json
+from contextlib import suppress
 from typing import Any
+
+import orjson
 
 from runspan import conventions as names
 from runspan.spans import Attributes, Span
@@ -170,10 +173,10 @@ def _part(part: Any, tools_by_call: dict[str, object]) -> View:
 def _parsed(value: Any) -> Any:
     """The object or array that a JSON attribute holds; any other value as it is."""
     if isinstance(value, str) and value.startswith(("{", "[")):
-        try:
+        # What is cut short, nested too deep or not Unicode stays text.
+        with suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
+            orjson.dumps(orjson.loads(value))
             return json.loads(value)  # orjson would round an integer of more than 64 bits
-        except (ValueError, RecursionError):  # cut short, or never JSON
-            pass
     return value
 
 

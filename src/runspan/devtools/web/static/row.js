@@ -40,7 +40,7 @@ export class Row {
     Object.assign(this.element, {
       id: `step-${step.position}`,
       className: ["row", step.kind, step.failed && "failed", ...marks].filter(Boolean).join(" "),
-      ariaLabel: [...spoken, severity && "has findings"].filter(Boolean).join(", "),
+      ariaLabel: [...spoken, step.cost && figures.cost, severity && "has findings", step.preview].filter(Boolean).join(", "),
       ariaLevel: step.depth + 1,
       ariaPosInSet: step.rank,
       ariaSetSize: step.above?.children ?? 1,
