@@ -221,11 +221,15 @@ def _writer(sink: Any) -> Callable[[Span], None]:
         raise TypeError(f"{sink!r} is no exporter: pass an instance that has export(event)")
     if isinstance(sink, MemoryExporter) and _is_ours(sink.export):
         return sink.export_span
-    return partial(_write_event, sink)
+    return partial(_write_event if _is_ours(sink.export) else _write_detached, sink)
 
 
 def _write_event(sink: TraceExporter, span: Span) -> None:
     if (event := to_event(span)) is not None:
-        # An exporter may itself call a traced client, and must not be told of that in turn.
-        with Resumable(DETACHED):
-            sink.export(event)
+        sink.export(event)
+
+
+def _write_detached(sink: TraceExporter, span: Span) -> None:
+    # A user's exporter may itself call a traced client, and must not be told of that in turn.
+    with Resumable(DETACHED):
+        _write_event(sink, span)
