@@ -67,8 +67,7 @@ class _LiteLLMCall(ObjectCall):
         """litellm keeps the counts that the provider sent, spread over the chunks."""
         counts: dict[str, Any] = {}
         for chunk in as_list(getattr(stream, "chunks", None)):
-            given = as_dict(getattr(chunk, "usage", None))
-            counts |= {key: value for key, value in given.items() if value}
+            _merge(counts, getattr(chunk, "usage", None))
         counts.pop("total_tokens", None)
         if counts and self._inner is None:
             self.exchange.read_chunk({"usage": counts})
@@ -91,6 +90,15 @@ class _Reading:
         if error is not None:
             _let_go(call, self._stream)
             call.end(None if isinstance(error, StopIteration | StopAsyncIteration) else error)
+
+
+def _merge(counts: dict[str, Any], later: object) -> None:
+    """A later chunk has zeros for what it does not know."""
+    for key, value in as_dict(later).items():
+        if as_dict(value):
+            _merge(counts.setdefault(key, {}), value)
+        elif value:
+            counts[key] = value
 
 
 def _let_go(call: _LiteLLMCall, stream: Any) -> None:
