@@ -7,6 +7,7 @@ import pytest
 from tests.support.programs import (
     EVERY_SINK,
     OWN_PROVIDER,
+    eventually,
     jsonl_events,
     query,
     run,
@@ -16,7 +17,7 @@ from tests.support.programs import (
     types,
     write,
 )
-from tests.support.receivers import BOTH, GrpcReceiver, HttpReceiver
+from tests.support.receivers import BOTH, SILENCE, GrpcReceiver, HttpReceiver
 
 TASK = """
     import multiprocessing
@@ -126,6 +127,25 @@ def test_forking_while_threads_hold_every_lock(kind):
     for names in (stored_names(), receiver.names):
         assert sorted(names) == expected + ["invoke_agent parent"] * made
     assert query("events.db", "PRAGMA integrity_check") == ["ok"]
+
+
+def test_forking_while_a_grpc_export_goes_unanswered():
+    main = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        task("parent")
+        tracer.flush(0)
+        sys.stdin.readline()
+        child = multiprocessing.get_context("fork").Process(target=task, args=["child"])
+        child.start()
+        child.join()
+    """
+    with GrpcReceiver(SILENCE) as receiver:
+        with started(write(EVERY_SINK, TASK, main), variables=receiver.environment) as process:
+            eventually(lambda: receiver.arrivals)
+            errors = process.communicate("\n", timeout=30)[1]
+    assert_each_once(receiver, ["parent", "child"])
+    assert errors == ""
 
 
 def test_a_run_that_is_open_at_a_fork_is_ended_once():

@@ -299,6 +299,8 @@ _stalled_at_exit: dict[Batcher[Any], float] = {}
 
 def _drain_at_exit(batchers: list[Batcher[Any]]) -> None:
     started = min(_stalled_at_exit.values(), default=monotonic())
+    for batcher in batchers:  # all are waited for, though one at a time
+        batcher._hurried_until = started + MAX_EXIT_SECONDS
     for batcher, target in [(batcher, batcher.hurry()) for batcher in batchers]:
         if not batcher._drain(target, started):
             _stalled_at_exit[batcher] = started

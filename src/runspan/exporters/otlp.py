@@ -5,6 +5,8 @@ import math
 import os
 import random
 import sys
+import threading
+import weakref
 from contextvars import copy_context
 from functools import partial
 from importlib import import_module
@@ -14,6 +16,7 @@ from typing import Any
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
+from runspan import process
 from runspan.exporters.batching import NotTaken, TryAgain, send_deadline
 from runspan.exporters.otel import setting
 from runspan.exporters.otlp_attempts import Attempts, current, misconfigured
@@ -37,6 +40,10 @@ _STOCK_MODULES = (
     f"{_STOCK}.proto.grpc.exporter",
 )
 _HEADER_PARSER = "opentelemetry.util.re"
+_FORK_PATIENCE_SECONDS = 0.5
+
+_endpoints: weakref.WeakKeyDictionary["Endpoint", None] = weakref.WeakKeyDictionary()
+_held_for_fork = threading.local()
 
 
 class Endpoint:
@@ -64,17 +71,27 @@ class Endpoint:
         self._timeout = setting("OTEL_BSP_EXPORT_TIMEOUT", 30_000) / 1000
         # By process: a parent's connection is neither for its child to use, nor to close.
         self._exporters: dict[int, Any] = {}
+        self._busy = threading.RLock()
+        self._is_grpc = transport == "grpc"
+        _endpoints[self] = None
 
     def export(self, data: Any, timeout: float = math.inf) -> int:
         """How many items the receiver rejected. Raises `TryAgain`, `TooLarge` or `NotTaken`."""
         deadline = min(send_deadline.get(), monotonic() + min(timeout, self._timeout))
-        return copy_context().run(self._export, data, Attempts(self._signal, deadline))
+        with self._busy:
+            return copy_context().run(self._export, data, Attempts(self._signal, deadline))
 
     def _export(self, data: Any, attempts: Attempts) -> int:
         current.set(attempts)
         # Or the application's HTTP and gRPC instrumentors would trace each export.
         otel_context.attach(Context({otel_context._SUPPRESS_INSTRUMENTATION_KEY: True}))
-        if self._exporter().export(data).name != "SUCCESS":
+        exporter, succeeded = self._exporter(), False
+        try:
+            succeeded = exporter.export(data).name == "SUCCESS"
+        except ValueError:
+            if exporter in self._exporters.values():  # else a fork has just closed its channel
+                raise
+        if not succeeded:
             raise attempts.failure or TryAgain("the OTLP endpoint did not take them")
         return attempts.rejected
 
@@ -93,6 +110,10 @@ class Endpoint:
         return self._exporters[os.getpid()]
 
     def close(self) -> None:
+        with self._busy:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
         if (exporter := self._exporters.pop(os.getpid(), None)) is not None:
             exporter.shutdown()
 
@@ -131,3 +152,30 @@ class _Jitter:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(random if current.get(None) is None else entropy, name)
+
+
+def _pause_grpc() -> None:
+    """gRPC skips its own fork handling while a call is in progress, and the child's calls hang."""
+    held: list[threading.RLock] = []
+    _held_for_fork.locks = held
+    for endpoint in [alive for reference in _endpoints.keyrefs() if (alive := reference())]:
+        if not endpoint._is_grpc:
+            continue
+        if not endpoint._busy.acquire(timeout=_FORK_PATIENCE_SECONDS):
+            endpoint._disconnect()  # cancels the call, whose batch is then sent again
+            if not endpoint._busy.acquire(timeout=_FORK_PATIENCE_SECONDS):
+                continue
+        held.append(endpoint._busy)
+
+
+def _resume_grpc() -> None:
+    for lock in vars(_held_for_fork).pop("locks", ()):
+        lock.release()
+
+
+def _renew_locks() -> None:
+    for endpoint in _endpoints:
+        endpoint._busy = threading.RLock()
+
+
+process.around_fork(before=_pause_grpc, parent=_resume_grpc, child=_renew_locks)
