@@ -324,6 +324,8 @@ if __name__ == "__main__":
         child.join()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         pool.map(work, [20, 20])
+        pool.close()
+        pool.join()
     open_at_exit = runspan.run("job").__enter__()
 """
 

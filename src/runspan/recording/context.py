@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from opentelemetry import context as otel_context
 
+from runspan.process import context_is_unsafe
+
 if TYPE_CHECKING:
     from runspan.recording.runs import Run
     from runspan.recording.step import Step
@@ -40,6 +42,8 @@ class Frame:
         return None
 
     def enter(self) -> None:
+        if context_is_unsafe():
+            return
         self._token = frame_variable.set(self)
         self._otel_within = within = self.otel_context()
         if within is not None:
@@ -54,7 +58,7 @@ class Frame:
         while top is not None and top is not self and top.stale:
             top = top.outer
         try:
-            if top is not self:
+            if top is not self or context_is_unsafe():
                 raise ValueError("frames left out of order")
             frame_variable.reset(token)
         except ValueError:  # as when a generator is finished by another task or thread
@@ -66,7 +70,8 @@ class Frame:
     def restore_otel_context(self) -> None:
         # Not detach(), which logs an error when its token comes from another context.
         if self._otel_before is not None and otel_context.get_current() is self._otel_within:
-            otel_context.attach(self._otel_before)
+            if not context_is_unsafe():
+                otel_context.attach(self._otel_before)
 
 
 def current_frame() -> Frame | None:
@@ -111,6 +116,8 @@ class Resumable:
         return cls(frame, frame.otel_context())
 
     def __enter__(self) -> None:
+        if context_is_unsafe():
+            return
         before = None
         if self._otel is not None:
             before = otel_context.get_current()
@@ -118,6 +125,8 @@ class Resumable:
         self._tokens = frame_variable.set(self._frame), before
 
     def __exit__(self, *_: object) -> None:
+        if context_is_unsafe():
+            return
         token, before = self._tokens
         self._frame = frame_variable.get()
         try:

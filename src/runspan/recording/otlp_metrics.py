@@ -1,7 +1,6 @@
 """Exports metrics over OTLP, for an application that has no meter provider."""
 
 import os
-import sys
 import threading
 import time
 import uuid
@@ -27,7 +26,6 @@ from runspan.spans import Attributes, Span
 
 _POINTS_IN_A_REQUEST = 500  # under gRPC's 4 MiB, even with the longest labels
 _OFFER_AGAIN_SECONDS = 300.0
-_POOL_PATIENCE_SECONDS = 1.0
 _SCOPE = InstrumentationScope("runspan", metadata.version("runspan"))
 
 _meters: dict[object, "OtlpMetrics"] = {}
@@ -69,7 +67,7 @@ class OtlpMetrics(Meter):
         self._lock = threading.RLock()  # re-entrant, for a signal handler that records
         self._aggregates: list[Aggregate] = []
         self._instance = uuid.uuid4()
-        self._measured = self._delivered = self._awaited_in_pool = 0
+        self._measured = self._delivered = 0
         self._offered_at = 0.0
         self._due = False
 
@@ -87,11 +85,6 @@ class OtlpMetrics(Meter):
             self._measured += 1
         if not self._due:
             self._schedule()
-        if (span.parent_id is None or span.is_run) and _is_killed_without_notice():
-            # After a wait in vain, no job waits again until something has been delivered.
-            if self._delivered >= self._awaited_in_pool:
-                self._awaited_in_pool = self._measured
-                self.begin_flush(_POOL_PATIENCE_SECONDS)()
 
     def begin_flush(self, timeout: float) -> Callable[[], bool]:
         deadline, batcher = time.monotonic() + timeout, self._batcher
@@ -163,14 +156,6 @@ class OtlpMetrics(Meter):
         given = attributes.get(SERVICE_INSTANCE_ID)
         unique = f"{given}-{self._instance.hex[:12]}" if given else str(self._instance)
         return Resource(attributes | {SERVICE_INSTANCE_ID: unique})
-
-
-def _is_killed_without_notice() -> bool:
-    # Web servers have daemon workers too, and their requests must never wait for the network.
-    return (
-        process.is_pool_worker()
-        and "PoolWorker" in sys.modules["multiprocessing"].current_process().name
-    )
 
 
 def _leave_totals_to_parent() -> None:
