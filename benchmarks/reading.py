@@ -120,7 +120,7 @@ def main() -> None:
                     "agentmaker parse_trace", arguments.agentmaker, "-c", PARSE_TRACE, flat
                 )
                 print(
-                    f"  ls is {theirs / ours[0]:.1f} times as fast, ls --json {theirs / ours[1]:.1f}"
+                    f"  ls is {theirs / ours[0]:.1f} times as fast, --json {theirs / ours[1]:.1f}"
                 )
         if arguments.spans:
             write_store(store, arguments.spans)

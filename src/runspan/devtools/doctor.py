@@ -95,8 +95,8 @@ def _report(run: TraceRun, llm: Any) -> None:
     lines = [f"run {run.run_id[:8]} of {run.root.label} {ending}; diagnosed {diagnosed_by(llm)}"]
     if llm is None:
         lines += [
-            f"  [{each.severity}] step {each.step_index}, {each.code}: {each.title}: {each.evidence}"
-            for each in run.findings[:_MAX_LISTED]
+            f"  [{f.severity}] step {f.step_index}, {f.code}: {f.title}: {f.evidence}"
+            for f in run.findings[:_MAX_LISTED]
         ]
     _say(*lines, *(f"  {label}: {text}" for label, text in wording.verdict_parts(verdict)))
 

@@ -326,7 +326,8 @@ def _settle(found: list[Finding], events: Sequence[Event], failure: Event | None
         return
     # A run has got past an error once the model has answered again, or the same tool has worked.
     bad = {finding.position for finding in errors}
-    answered, worked = -1, {}
+    answered = -1
+    worked: dict[str | None, int] = {}
     for position in range(len(events) - 1, errors[0].position, -1):
         event = events[position]
         if position not in bad and event["type"] in _CALLS:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from runspan.devtools.findings import Finding, first_bad
+from runspan.devtools.findings import FATAL, RECOVERED, UNRESOLVED, Finding, first_bad
 from runspan.devtools.masking import mask_name
 from runspan.events.flat import Event, timestamp
 from runspan.usage.prices import CATALOGUE, Price
-from runspan.usage.tokens import Usage, count
+from runspan.usage.tokens import Usage, add_known, count
 
 NO_RUN = "no-run"
 """The id given to steps that name neither a run nor a trace."""
@@ -66,6 +66,28 @@ class RunSummary:
         self.total_tokens = tokens if counted or not billed else None
         self.cost_usd = round(cost, 12) if priced or not billed else None
         self.usage_partial, self.cost_partial = counted < billed, priced < billed
+
+    def extend(self, rest: "RunSummary") -> None:
+        """Add the next part of a run that is too long to hold in memory at once."""
+        for finding in self.findings:
+            if finding.outcome in (FATAL, UNRESOLVED) and rest.llm_calls:
+                finding.outcome = RECOVERED
+        for finding in rest.findings:
+            finding.position += self.step_count
+        self.findings += rest.findings
+        if self.start_ns is not None and rest.start_ns is not None:
+            self.duration_ms = (rest.start_ns - self.start_ns) / 1e6
+        self.duration_ms += rest.duration_ms
+        self.status = rest.status if rest.llm_calls or rest.status == "error" else self.status
+        self.model = self.model or rest.model
+        self.step_count += rest.step_count
+        self.llm_calls += rest.llm_calls
+        self.tool_calls += rest.tool_calls
+        self.total_tokens = add_known(self.total_tokens, rest.total_tokens)
+        if rest.cost_usd is not None:
+            self.cost_usd = round((self.cost_usd or 0) + rest.cost_usd, 12)
+        self.usage_partial |= rest.usage_partial
+        self.cost_partial |= rest.cost_partial
 
     def to_dict(self) -> dict[str, Any]:
         return {

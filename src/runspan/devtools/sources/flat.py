@@ -64,20 +64,10 @@ class FlatSource(LineSource):
     def _summarize(self, group: str) -> list[RunSummary]:
         if group in self._nested:
             return super()._summarize(group)
-        events = self._read(group)
-        in_run = as_id(events[0].get("run_id")) is not None
-        failure = _failure(events)
-        if not in_run and events[-1].get("status") == names.ERROR:
-            failure = events[-1]
-        run = RunSummary(group, examine(events, failure), "ok" if failure is None else "error")
-        run.add_up(events)
-        if not in_run:
-            run.state = "no_run"
-        if "timestamp" in events[0] and (times := _clock_times(events)):
-            run.start_ns = min(times)[0]
-            run.duration_ms = (max(end for _, end in times) - run.start_ns) / 1e6
-        else:
-            run.duration_ms = sum(map(_latency, events))
+        parts = self._parts(group)
+        run = _summary(group, next(parts))
+        for events in parts:
+            run.extend(_summary(group, events))
         return [run]
 
     def _spans(self, group: str) -> Iterator[Span]:
@@ -87,6 +77,23 @@ class FlatSource(LineSource):
 
     def _masked(self, group: str) -> Iterator[Span]:
         return self._spans(group)
+
+
+def _summary(group: str, events: list[Event]) -> RunSummary:
+    in_run = as_id(events[0].get("run_id")) is not None
+    failure = _failure(events)
+    if not in_run and events[-1].get("status") == names.ERROR:
+        failure = events[-1]
+    run = RunSummary(group, examine(events, failure), "ok" if failure is None else "error")
+    run.add_up(events)
+    if not in_run:
+        run.state = "no_run"
+    if "timestamp" in events[0] and (times := _clock_times(events)):
+        run.start_ns = min(times)[0]
+        run.duration_ms = (max(end for _, end in times) - run.start_ns) / 1e6
+    else:
+        run.duration_ms = sum(map(_latency, events))
+    return run
 
 
 def _latency(event: Event) -> float:

@@ -10,7 +10,8 @@ import orjson
 from runspan import conventions as names
 from runspan.devtools.sources.lines import Lines, LineSource, as_id, as_line, spool
 from runspan.spans import Attributes, Span, SpanEvent
-from runspan.usage.tokens import as_dict, as_list
+from runspan.usage.prices import CATALOGUE
+from runspan.usage.tokens import Usage, as_dict, as_list
 
 _KINDS = ("INTERNAL", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 _OLDER_NAMES = {
@@ -111,7 +112,7 @@ def _from_otlp(given: Any, service: str | None) -> Span:
         _otlp_attributes(given),
         tuple(events),
         str(status.get("message", "")) if status.get("code") in (2, "STATUS_CODE_ERROR") else None,
-        _KINDS[kind] if type(kind) is int else kind.removeprefix("SPAN_KIND_"),
+        _KINDS[kind] if type(kind) is int else str(kind).removeprefix("SPAN_KIND_"),
         str(given.get("traceState", "")),
         service,
     )
@@ -215,12 +216,23 @@ def _standardize(span: Span) -> Span:
             attributes[name] = orjson.dumps(attributes[name]).decode()
     if not _is_json_object(attributes.get(names.FIELDS, "{}")):  # cut by a backend's limit
         attributes[f"{names.FIELDS}.cut"] = attributes.pop(names.FIELDS)
+    if names.RUN_ID not in attributes and names.COST_USD not in attributes:
+        _add_list_price(attributes)
     if span.error is not None:
         raised = [each.attributes for each in span.events if each.name == names.EXCEPTION_EVENT]
         last = raised[-1] if raised else {}
         span.error = span.error or str(last.get(names.EXCEPTION_MESSAGE, ""))
         attributes.setdefault(names.ERROR_TYPE, last.get(names.EXCEPTION_TYPE, "_OTHER"))
     return span
+
+
+def _add_list_price(attributes: Attributes) -> None:
+    usage = Usage.from_attributes(attributes)
+    if attributes.get(names.OPERATION) in names.MODEL_OPERATIONS and usage.input_tokens:
+        asked = (names.PROVIDER, names.RESPONSE_MODEL, names.REQUEST_MODEL)
+        provider, *models = (as_id(attributes.get(name)) for name in asked)
+        if (price := CATALOGUE.find(provider, *models)) and (cost := price.cost(usage)) is not None:
+            attributes[names.COST_USD] = cost
 
 
 def _is_json_object(text: str) -> bool:

@@ -19,6 +19,7 @@ MAX_FILE_BYTES = 2 * 2**30
 MAX_DOCUMENT_BYTES = 64 * 2**20
 """Of one line, or of a file that is a single JSON document."""
 MAX_DEPTH = 1024
+PART_BYTES = 4 * 2**20
 BOM = b"\xef\xbb\xbf"
 _LINES_BETWEEN_REPORTS = 2**14
 
@@ -143,15 +144,33 @@ class LineSource(Source):
                 self._nested.setdefault(top, []).append(key)
 
     def _read(self, key: str) -> list[Any]:
-        lines: list[bytes] = []
+        return [record for part in self._parts(key) for record in part]
+
+    def _parts(self, key: str) -> Iterator[list[Any]]:
+        """The key's records, in one list unless they are more than PART_BYTES."""
         stretch, stretches = self._last_stretch[key], []
         while stretch >= 0:
             stretches.append(stretch)
             stretch = self._earlier[stretch]
-        with self._lock:
-            for stretch in reversed(stretches):
-                start = self._file.seek(self._starts[stretch])
-                lines += self._file.read(self._ends[stretch] - start).rstrip().split(b"\n")
+        lines: list[bytes] = []
+        room = PART_BYTES
+        for stretch in reversed(stretches):
+            start, end = self._starts[stretch], self._ends[stretch]
+            while start < end:
+                with self._lock:
+                    self._file.seek(start)
+                    block = self._file.read(min(end - start, room))
+                    if start + len(block) < end and not block.endswith(b"\n"):
+                        block += self._file.readline()
+                lines += block.rstrip().split(b"\n")
+                start, room = start + len(block), room - len(block)
+                if room <= 0 or not block:
+                    yield self._parsed(lines)
+                    lines, room = [], PART_BYTES
+        if lines:
+            yield self._parsed(lines)
+
+    def _parsed(self, lines: list[bytes]) -> list[Any]:
         try:
             return list(map(orjson.loads, lines))
         except ValueError:

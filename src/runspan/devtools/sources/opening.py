@@ -37,6 +37,7 @@ Given = str | bytes | os.PathLike[str] | Iterable[Mapping[str, Any]] | Iterable[
 
 _READERS = ((is_foreign, ForeignSource), (is_lifecycle, LifecycleSource), (is_flat, FlatSource))
 _LINES_TO_RECOGNISE = 1000
+_LONGEST_PATH = 4096
 _SQLITE_HEADER = b"SQLite format 3\0"
 _SPACE = re.compile(r"\s*")
 _FORMATS = "a span store, flat or lifecycle events, OTLP/JSON or Jaeger's JSON"
@@ -80,7 +81,9 @@ def is_url(text: str) -> bool:
 
 def _is_text(source: str) -> bool:
     start = source.lstrip("\ufeff \t\r\n")[:1]
-    return "\n" in source or start == "" or (start in "{[" and not os.path.exists(source))
+    if "\n" in source or not start or len(source) > _LONGEST_PATH:
+        return True
+    return start in "{[" and not os.path.exists(source)
 
 
 def _open_path(path: Path, progress: Progress | None) -> Source:
