@@ -82,7 +82,8 @@ def test_a_failure_is_the_same_exception_and_marks_each_span_that_it_passed(back
 
     assert caught.value is error
     assert [span.status.status_code for span in backend.spans] == [StatusCode.ERROR] * 2
-    assert "in fails" in backend.spans[0].events[0].attributes["exception.stacktrace"]
+    stacktrace = backend.spans[1].events[0].attributes["exception.stacktrace"]
+    assert "in fails" in stacktrace and "wrapping.py" not in stacktrace
     tool, failure = tracer.events
     assert (tool["status"], tool["result"]) == ("error", "KeyError: 'city'")
     assert [failure[key] for key in ("type", "error_type", "message", "step_index")] == [

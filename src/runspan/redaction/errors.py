@@ -9,6 +9,7 @@ from runspan.redaction.values import WITHHELD, Cleaner
 
 _MAX_FRAMES = 24
 _MAX_CAUSES = 4
+_WRAPPERS = ("runspan.recording.wrapping", "runspan.instrumentation.driver")
 
 
 class Failure(NamedTuple):
@@ -53,7 +54,9 @@ def _message(error: BaseException, cleaner: Cleaner, known: tuple[str, ...]) -> 
 
 
 def _frames(error: BaseException, cleaner: Cleaner) -> str:
-    frames = deque(traceback.walk_tb(error.__traceback__), maxlen=_MAX_FRAMES)
+    walked = traceback.walk_tb(error.__traceback__)
+    theirs = (step for step in walked if step[0].f_globals.get("__name__") not in _WRAPPERS)
+    frames = deque(theirs, maxlen=_MAX_FRAMES)
     return "".join(
         f'  File "{cleaner.name(frame.f_code.co_filename)}", line {line}, '
         f"in {cleaner.name(frame.f_code.co_name)}\n"
