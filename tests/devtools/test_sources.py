@@ -38,6 +38,7 @@ def shape(run):
         "\ufeff" + "\r\n".join(LINES) + "\r\n",
         "\n \n" + "\n\n".join(LINES) + "\n\n",
         json.dumps(EVENTS),
+        "\n".join(LINES).replace(": 120", ': "120"').replace(": 100", ': "100"'),
         json.dumps(EVENTS, indent=2),
         "[\n" + ",\n".join(LINES) + "\n]",
         "\n".join(json.dumps(event, indent=2) for event in EVENTS),

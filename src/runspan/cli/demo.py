@@ -103,5 +103,5 @@ def main(arguments: argparse.Namespace) -> int:
     console = terminal.new_console()
     terminal.print_run(console, run)
     console.print(f"\nThis run was scripted, and is stored in {DEFAULT_PATH}. Next:")
-    terminal.print_labelled(console, _NEXT, indent=2)
+    terminal.print_lines(console, [[(f"  {words:<28}", "cyan"), (use, "")] for words, use in _NEXT])
     return 0

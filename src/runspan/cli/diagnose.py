@@ -44,6 +44,6 @@ def main(arguments: argparse.Namespace) -> int:
     terminal.print_labelled(
         console, [*wording.verdict_parts(verdict), ("Diagnosed", diagnosed_by(llm))]
     )
-    if len(run.findings) > (llm is None and not verdict.healthy):
+    if llm is not None or len(run.findings) > 1:
         terminal.print_findings(console, run)
     return status

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from runspan.devtools.diagnosis import DiagnosisError, TraceDiagnosis, diagnose, diagnose_trace
-from runspan.devtools.findings import Finding
+from runspan.devtools.outcomes import Finding
 from runspan.devtools.sources.base import Source, TraceError
 from runspan.devtools.sources.opening import open_source, open_text
 from runspan.devtools.summary import RunSummary

@@ -8,8 +8,8 @@ from threading import Thread
 from typing import Any, Literal
 
 from runspan.devtools import prompt
-from runspan.devtools.findings import FATAL, RECOVERED
 from runspan.devtools.masking import quote
+from runspan.devtools.outcomes import FATAL, RECOVERED
 from runspan.devtools.sources.opening import Given, open_source
 from runspan.devtools.tree import TraceRun
 from runspan.guard import RunspanError, logger

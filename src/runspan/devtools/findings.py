@@ -5,22 +5,18 @@ straight from its lines. So any field may be missing or of the wrong type, and n
 """
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Final
 
 import orjson
 
 from runspan import conventions as names
-from runspan.devtools.masking import mask_name, quote
-from runspan.devtools.rules import ERROR, RULES
+from runspan.devtools.masking import mask_name
+from runspan.devtools.outcomes import FATAL, RECOVERED, UNRESOLVED, Finding, raised, settle
+from runspan.devtools.rules import RULES
 from runspan.events.flat import Event
 from runspan.usage.tokens import count
 
-FATAL: Final = "fatal"
-RECOVERED: Final = "recovered"
-UNRESOLVED: Final = "unresolved"
+__all__ = ["FATAL", "RECOVERED", "UNRESOLVED", "Finding", "examine", "was_left_early"]
 
 LOOP_WITH_SAME_RESULT = 3
 LOOP_WITH_ANY_RESULT = 5
@@ -33,13 +29,7 @@ _FILTERED = (
     *("content_filter", "content_filtered", "refusal", "guardrail_intervened"),
     *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
 )
-_SUBJECTS = {
-    "run_exception": ("error_type", "an exception"),
-    "model_error": ("model", "the model"),
-    "step_failed": ("type", "event"),
-}
 _SORTED = orjson.OPT_SORT_KEYS
-_CALLS = (names.LLM_CALL, names.TOOL_CALL)
 _STATUS = r"(?:code|status|http|error)\W{0,3}"
 _MODEL_ERRORS = {
     "context_overflow": re.compile(
@@ -60,88 +50,6 @@ _LIMIT = re.compile(
 _BAD_ARGUMENTS = re.compile(
     r"\(\) (?:got an unexpected keyword|missing \d+ required)|invalid (?:tool )?arguments"
 )
-
-
-@dataclass(slots=True)
-class Finding:
-    """One thing that went wrong at one step. Its text is masked as it is read."""
-
-    code: str
-    position: int
-    """The step's place among all steps of the run, in the order that they ended, from 0."""
-    _event: Event
-    _note: str = ""
-    outcome: str | None = None
-    """For an error: `fatal`, `recovered`, or `unresolved` if the run just ended after it."""
-
-    @property
-    def severity(self) -> str:
-        return RULES[self.code].severity
-
-    @property
-    def step_index(self) -> int:
-        """Counted within `run_id`, which may be a nested run."""
-        index = count(self._event.get("step_index"))
-        return self.position + 1 if index is None else index
-
-    @property
-    def run_id(self) -> str | None:
-        return self._event.get("run_id")
-
-    @property
-    def span_id(self) -> str | None:
-        return self._event.get("span_id")
-
-    @property
-    def title(self) -> str:
-        title, get = RULES[self.code].title, self._event.get
-        if "{}" not in title:
-            return title
-        field, unknown = _SUBJECTS.get(self.code, ("tool", "call"))
-        return title.format(mask_name(get(field) or get("tool_name")) or unknown)
-
-    @property
-    def evidence(self) -> str:
-        get = self._event.get
-        if self._note:
-            said = self._note
-        elif get("error_type") and get("error_type") != "_OTHER":
-            said = ": ".join(quote(part) for part in (get("error_type"), get("message")) if part)
-        else:
-            texts = (get(key) for key in ("message", "error", "reason", "result", "query"))
-            said = quote(next(filter(None, texts), None) or get("status") or get("type"))
-        if get("type") == names.TOOL_CALL and get("params"):
-            return f"{said} (arguments: {quote(get('params'))})"
-        return said
-
-    @property
-    def cause(self) -> str:
-        return RULES[self.code].cause
-
-    @property
-    def fix(self) -> str:
-        return RULES[self.code].fix
-
-    def to_brief_dict(self) -> dict[str, Any]:
-        return {
-            "code": self.code,
-            "severity": RULES[self.code].severity,
-            "step_index": self.step_index,
-            "title": self.title,
-            "outcome": self.outcome,
-        }
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.to_brief_dict() | {
-            "run_id": self.run_id,
-            "span_id": self.span_id,
-            "evidence": self.evidence,
-            "cause": self.cause,
-            "fix": self.fix,
-        }
-
-    def __repr__(self) -> str:
-        return f"<Finding {self.code} at step {self.step_index}>"
 
 
 def examine(events: Sequence[Event], failure: Event | None) -> list[Finding]:
@@ -172,13 +80,13 @@ def examine(events: Sequence[Event], failure: Event | None) -> list[Finding]:
             found.append(finding)
     if uncounted:
         found.append(first := uncounted[0])
-        first._note = f"{len(uncounted)} of {len(model_calls)} replies had no token counts"
+        first.note = f"{len(uncounted)} of {len(model_calls)} replies had no token counts"
     if len(tool_calls) >= LOOP_WITH_SAME_RESULT:
         found += _loops(events, tool_calls)
     if model_calls:
         found += _model_trends(events, model_calls)
     if found:
-        _settle(found, events, failure)
+        settle(found, events, failure)
     return found
 
 
@@ -220,7 +128,7 @@ def _judge_other(position: int, event: Event, earlier: list[Finding]) -> Finding
         text, code = _error_text(event), "run_exception"
         if _LIMIT.search(text):
             code = "limit_hit"
-        elif _FROM_A_MODEL.search(text) and not any(_raised(f, event) for f in earlier[-8:]):
+        elif _FROM_A_MODEL.search(text) and not any(raised(f, event) for f in earlier[-8:]):
             code = _model_error_code(event) or code  # some writers keep no failed model call
     elif event.get("status") in names.FAILED_STATUSES:
         code = "limit_hit" if _is_our_limit(event) else "step_failed"
@@ -306,81 +214,3 @@ def _growth(events: Sequence[Event], model_calls: list[int]) -> list[Finding]:
                 return [Finding("context_growth", position, event, note)]
             sizes.append(size)
     return []
-
-
-def _raised(finding: Finding, failure: Event) -> bool:
-    """Whether `failure` is the error of the finding's step, passed up as it was or wrapped."""
-    message, outer = finding._event.get("message"), failure.get("message")
-    if type(message) is not str or type(outer) is not str:
-        return False
-    if message:
-        return message[:80] in outer[:2000]
-    return not outer and finding._event.get("error_type") == failure.get("error_type")
-
-
-def _settle(found: list[Finding], events: Sequence[Event], failure: Event | None) -> None:
-    """Put the findings in order, and tell the errors that the run got past from the rest."""
-    found.sort(key=lambda finding: finding.position)
-    errors = [finding for finding in found if RULES[finding.code].severity == ERROR]
-    if not errors:
-        return
-    # A run has got past an error once the model has answered again, or the same tool has worked.
-    bad = {finding.position for finding in errors}
-    answered = -1
-    worked: dict[str | None, int] = {}
-    for position in range(len(events) - 1, errors[0].position, -1):
-        event = events[position]
-        if position not in bad and event["type"] in _CALLS:
-            if event["type"] == names.LLM_CALL:
-                answered = position
-                break
-            worked.setdefault(mask_name(event.get("tool")), position)
-    for finding in errors:
-        position, event = finding.position, finding._event
-        if position < answered or (
-            event["type"] == names.TOOL_CALL
-            and position < worked.get(mask_name(event.get("tool")), -1)
-        ):
-            finding.outcome = RECOVERED
-        else:
-            finding.outcome = UNRESOLVED if failure is None else FATAL
-    if failure is not None:
-        # A call in parallel may have succeeded after the one that sank the run.
-        steps = [finding for finding in errors if finding._event is not failure]
-        for finding in errors:
-            if finding._event is failure:
-                finding.outcome = FATAL
-        if source := next((each for each in reversed(steps) if _raised(each, failure)), None):
-            source.outcome = FATAL
-            for finding in steps:
-                if finding.outcome == FATAL and finding._event["type"] == names.TOOL_CALL:
-                    if not _raised(finding, failure):
-                        finding.outcome = RECOVERED
-
-
-def first_bad(findings: Sequence[Finding]) -> Finding | None:
-    """The finding to read first: the start of what sank the run, else the first real trouble."""
-    fatal = next((finding for finding in findings if finding.outcome == FATAL), None)
-    if fatal is not None:
-        return _lead_up(fatal, findings) or fatal
-    for outcome in (UNRESOLVED, RECOVERED):
-        if error := next((finding for finding in findings if finding.outcome == outcome), None):
-            return error
-    return next((finding for finding in findings if finding.code != "unknown_usage"), None)
-
-
-def _lead_up(fatal: Finding, findings: Sequence[Finding]) -> Finding | None:
-    """A limit or a full context is only where the trouble showed. It may have begun earlier."""
-    earlier = [finding for finding in findings if finding.position < fatal.position]
-    if fatal.code == "context_overflow":
-        return next((finding for finding in earlier if finding.code == "context_growth"), None)
-    if not any(each.code == "limit_hit" and each.outcome == FATAL for each in findings):
-        return None
-    failures = [(each.code, each.title) for each in findings if each.severity == ERROR]
-    repeated = {failure for failure, times in Counter(failures).items() if times > 1}
-    for finding in earlier:
-        if finding.code in ("repeated_call", "retry_storm", "context_growth"):
-            return finding
-        if finding.code != "limit_hit" and (finding.code, finding.title) in repeated:
-            return finding
-    return None

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from runspan.devtools.findings import FATAL, RECOVERED, UNRESOLVED, Finding, first_bad
 from runspan.devtools.masking import mask_name
+from runspan.devtools.outcomes import FATAL, RECOVERED, UNRESOLVED, Finding, first_bad
 from runspan.events.flat import Event, timestamp
 from runspan.usage.prices import CATALOGUE, Price
 from runspan.usage.tokens import Usage, add_known, count

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from runspan import conventions as names
 from runspan.devtools import wording
-from runspan.devtools.findings import Finding
+from runspan.devtools.outcomes import Finding
 from runspan.devtools.rules import ERROR
 from runspan.devtools.summary import RunSummary
 from runspan.devtools.tree import Node, TraceRun
@@ -28,7 +28,7 @@ OUTCOME_STYLES = {
     "interrupted": "yellow",
     "unfinished": "yellow",
 }
-_KIND_STYLES = {"run": "magenta", "model": "blue", "tool": "green", "retrieval": "cyan"}
+_KIND_STYLES = {"model": "blue", "tool": "green", "retrieval": "cyan"}
 _KIND_WORDS = {"run": "agent ", "model": "model ", "tool": "tool "}
 _OUTCOME_WORDS = {
     "fatal": "sank the run",
@@ -130,6 +130,9 @@ def print_findings(console: Console, run: TraceRun) -> None:
     first = run.first_bad
     alike: dict[tuple[str, str | None], list[Finding]] = {}
     for finding in sorted(run.findings, key=lambda each: (each is not first, each.severity)):
+        if first and finding is not first and finding.code == "run_exception":
+            if finding.evidence in first.evidence:  # the same error, on its way out
+                continue
         alike.setdefault((finding.title, finding.outcome), []).append(finding)
     if not alike:
         console.print(Text("\nNo findings.", "green"))
@@ -195,7 +198,7 @@ def _tree(run: TraceRun, width: int) -> Iterator[list[Piece]]:
 
 
 def _is_named(run: Node) -> bool:
-    return names.AGENT_NAME in run.span.attributes
+    return run.span.attributes.get(names.AGENT_NAME) not in (None, "agent")
 
 
 def _figures(run: TraceRun, node: Node) -> tuple[str, str, str]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runspan import conventions as names
-from runspan.devtools.findings import Finding, examine
+from runspan.devtools.findings import examine
 from runspan.devtools.masking import mask_name, quote
+from runspan.devtools.outcomes import Finding
 from runspan.devtools.summary import RunSummary, spending
 from runspan.events.flat import Event, to_event
 from runspan.spans import Span
@@ -57,6 +58,8 @@ class Node:
             return mask_name(self.span.attributes.get(names.AGENT_NAME)) or nameless
         if self.event is None:
             return self.span.name
+        if self.kind == "step":
+            return self.span.name
         subject = {"model": "model", "tool": "tool"}.get(self.kind, "type")
         return mask_name(self.event.get(subject)) or str(self.event["type"])
 
@@ -93,6 +96,8 @@ class Node:
             return f"{asked} → {_brief(result)}".lstrip()
         if self.kind == "retrieval" and (hits := count(fields.get("hits"))) is not None:
             return f"{_brief(fields.get('query') or '')} → {hits} hit{'s' * (hits != 1)}".lstrip()
+        if self.span.name.endswith(f" {fields.get('name')}"):
+            fields.pop("name", None)
         return _pairs(fields)
 
     def walk(self) -> Iterator[Node]:

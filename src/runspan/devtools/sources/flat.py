@@ -7,7 +7,7 @@ from typing import Any
 from runspan import conventions as names
 from runspan.devtools.findings import examine, was_left_early
 from runspan.devtools.masking import mask_fields, mask_name
-from runspan.devtools.sources.lines import Lines, LineSource, as_id
+from runspan.devtools.sources.lines import Lines, LineSource, as_id, restore_numbers
 from runspan.devtools.summary import NO_RUN, RunSummary, spending
 from runspan.events.flat import Event, describe_step
 from runspan.spans import Attributes, Span
@@ -70,6 +70,16 @@ class FlatSource(LineSource):
             run.extend(_summary(group, events))
         return [run]
 
+    def _parsed(self, lines: list[bytes]) -> list[Event]:
+        events = super()._parsed(lines)
+        for event in events:
+            if (
+                type(event.get("latency_ms")) is not int
+                and type(event.get("step_index")) is not int
+            ):
+                restore_numbers(event)
+        return events
+
     def _spans(self, group: str) -> Iterator[Span]:
         known: set[str] = set()
         for key in self._members(group):
@@ -92,7 +102,7 @@ def _summary(group: str, events: list[Event]) -> RunSummary:
         run.start_ns = min(times)[0]
         run.duration_ms = (max(end for _, end in times) - run.start_ns) / 1e6
     else:
-        run.duration_ms = sum(map(_latency, events))
+        run.duration_ms = sum(map(_latency, events), 0.0)
     return run
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from runspan.devtools.masking import MAX_TEXT
-from runspan.devtools.sources.lines import Lines, LineSource, as_id
+from runspan.devtools.sources.lines import Lines, LineSource, as_id, restore_numbers
 from runspan.events.lifecycle_spans import to_spans
 from runspan.redaction.values import Cleaner
 from runspan.spans import Span
@@ -63,6 +63,8 @@ class LifecycleSource(LineSource):
             for record in self._read(key):
                 events += [each for each in _events_in(record) if as_id(each["trace_id"]) == key]
                 metadata[key] = as_dict(record.get("metadata"))
+        for event in events:
+            restore_numbers(as_dict(event.get("data")))
         return to_spans(events, cleaner=Cleaner(max_len=MAX_TEXT), metadata=metadata)
 
     def _masked(self, group: str) -> Iterable[Span]:

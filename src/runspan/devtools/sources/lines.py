@@ -1,6 +1,7 @@
 """Files of JSON lines, indexed by run so that only the run in hand is in memory."""
 
 import json
+import re
 import threading
 from array import array
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from runspan.devtools.masking import mask_value
 from runspan.devtools.sources.base import Filter, Progress, Source, TraceError
 from runspan.redaction.text import cut
 from runspan.redaction.values import MAX_NAME_LEN
+from runspan.usage.tokens import as_dict
 
 MAX_FILE_BYTES = 2 * 2**30
 MAX_DOCUMENT_BYTES = 64 * 2**20
@@ -21,6 +23,9 @@ MAX_DOCUMENT_BYTES = 64 * 2**20
 MAX_DEPTH = 1024
 PART_BYTES = 4 * 2**20
 BOM = b"\xef\xbb\xbf"
+_NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]{1,20})?")
+_NUMBERS = {"latency_ms", "step_index", "hits", "cost_usd", "retries", "http_status"}
+_NUMBERS |= {"prompt_tokens", "completion_tokens", "total_tokens"}
 _LINES_BETWEEN_REPORTS = 2**14
 
 
@@ -44,6 +49,14 @@ def as_id(value: object) -> str | None:
     if type(value) is str and len(value) <= MAX_NAME_LEN and value.isascii():
         return value or None
     return cut(str(value), MAX_NAME_LEN) if type(value) in (str, int) else None
+
+
+def restore_numbers(fields: dict[str, Any]) -> None:
+    """Some log pipelines write every number as text."""
+    for holder in (fields, as_dict(fields.get("usage"))):
+        for key in holder.keys() & _NUMBERS:
+            if type(text := holder[key]) is str and _NUMBER.fullmatch(text):
+                holder[key] = float(text) if "." in text else int(text)
 
 
 def lines_of(file: IO[bytes]) -> Iterator[bytes]:
