@@ -44,6 +44,7 @@ def main(arguments: argparse.Namespace) -> int:
     terminal.print_labelled(
         console, [*wording.verdict_parts(verdict), ("Diagnosed", diagnosed_by(llm))]
     )
-    if llm is not None or len(run.findings) > 1:
+    # The findings' own verdict has already told of the first one, and of the run's exception.
+    if llm is not None or sum(each.code != "run_exception" for each in run.findings) > 1:
         terminal.print_findings(console, run)
     return status

@@ -57,7 +57,7 @@ def fit(pieces: Iterable[Piece], width: int, *, pad: bool = True) -> Iterator[Pi
     for text, style in pieces:
         text = inert(text)
         if cell_len(text) > width:
-            yield set_cell_size(text, width - 1) + "…" if width > 0 else "", style
+            yield set_cell_size(text[: width - 1], width - 1) + "…" if width > 0 else "", style
             return
         width -= cell_len(text)
         yield text, style
