@@ -55,6 +55,8 @@ def _openai_reply(streamed):
     head = {"id": "chatcmpl-@@", "created": 1, "model": "gpt-4o-mini-2024-07-18"}
     head |= {"service_tier": "default", "system_fingerprint": "fp_0ba0d124f1"}
     usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+    usage["prompt_tokens_details"] = {"cached_tokens": 0, "audio_tokens": 0}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 0, "audio_tokens": 0}
     if not streamed:
         message = {"role": "assistant", "content": f"{prose(20, 1)} @@"}
         choice = {"index": 0, "message": message, "finish_reason": "stop"}

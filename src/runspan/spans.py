@@ -53,10 +53,12 @@ class Span:
     def approximate_bytes(self) -> int:
         """Close to the encoded size, and never less than a quarter of it."""
         size = 200 + 48 * len(self.attributes) + len(self.error or "")
-        for attributes in (self.attributes, *[event.attributes for event in self.events]):
-            for value in attributes.values():
-                if type(value) is str:
-                    size += len(value)
-                elif type(value) is tuple:
-                    size += 32 * len(value)
+        values = list(self.attributes.values())
+        for event in self.events:
+            values += event.attributes.values()
+        for value in values:
+            if (kind := type(value)) is str:
+                size += len(value)
+            elif kind is tuple:
+                size += 32 * len(value)
         return size

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
     from runspan.exporters.otlp_route import OtlpRoute
     from runspan.exporters.provider_route import ProviderRoute
 
+_NO_PROVIDER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
+
 
 def application_provider() -> TracerProvider | None:
     provider = trace.get_tracer_provider()
-    unset = isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider)
-    return None if unset else provider
+    return None if type(provider) in _NO_PROVIDER else provider
 
 
 def otlp_endpoint() -> str | None:

@@ -39,8 +39,8 @@ class _GuestProcessor(RedactingSpanProcessor):
         self._extras = tuple(map(weakref.ref, (live | {redactor}) - {BUILT_IN}))
 
     def _redactors(self) -> Iterable[Redactor]:
-        if not self.masking:
-            return ()
+        if not self._extras:
+            return (BUILT_IN,) if self.masking else ()
         return [extra for reference in self._extras if (extra := reference())] or (BUILT_IN,)
 
     def on_start(self, span: SdkSpan, parent_context: Context | None = None) -> None:
@@ -94,9 +94,8 @@ class ProviderRoute(Route):
         start_ns: int,
         redactor: Redactor | None,
     ) -> tuple[SpanContext, Any]:
-        current = trace.get_current_span()
         under = None
-        if parent is not None and parent is not current.get_span_context():
+        if parent is not None and parent is not trace.get_current_span().get_span_context():
             under = trace.set_span_in_context(NonRecordingSpan(parent))
         live = self._tracer.start_span(name, under, SpanKind[kind], attributes, None, start_ns)
         context = live.get_span_context()
@@ -106,6 +105,7 @@ class ProviderRoute(Route):
             setattr(live, ALREADY_CLEAN, (redactor, dict(attributes)))
             if attributes.get(names.OPERATION) in names.MODEL_OPERATIONS:
                 setattr(live, _SEES_OUR_REQUEST, True)
+                current = trace.get_current_span()
                 around = getattr(current, "attributes", None) or {}
                 if around.get(names.OPERATION) in names.MODEL_OPERATIONS:
                     setattr(current, _SEES_OUR_REQUEST, True)
@@ -115,7 +115,8 @@ class ProviderRoute(Route):
         if live is None or not hasattr(live, ALREADY_CLEAN):
             return
         already_set = getattr(live, ALREADY_CLEAN)[1]
-        if added := {k: v for k, v in span.attributes.items() if already_set.get(k) is not v}:
+        if span.attributes != already_set:
+            added = {k: v for k, v in span.attributes.items() if already_set.get(k) is not v}
             live.set_attributes(added)
             already_set |= added
         for event in span.events:

@@ -11,6 +11,7 @@ from runspan.recording.exchange import Exchange
 
 MAX_BUFFERED_BYTES = 64 * 2**20
 _MAX_SKIMMED = 256
+_MAX_SKIMMED_BYTES = 2**14
 _EVENT_ENDS = (b"}\n\n", b"}\r\n\r\n")
 
 
@@ -27,7 +28,7 @@ class Framing:
         return (data,)
 
     def skim(self, data: bytes) -> bool:
-        """Pass over `data`, or put it by for later, if it is only more of the answer."""
+        """Put `data` by, if reading it can wait until the next `feed` or the end of the call."""
         return False
 
     def feed(self, data: bytes) -> None:
@@ -51,44 +52,56 @@ class ServerSentEvents(Framing):
         super().__init__(exchange)
         self._unfinished = b""
         self._skimmed: list[bytes] = []
-        if exchange.keeps_content:
-            exchange.catch_up = self._read_skimmed
+        exchange.catch_up = self._read_skimmed
 
     def split(self, data: bytes) -> Sequence[bytes]:
         *whole, rest = data.split(b"\n\n")
         return [event + b"\n\n" for event in whole] + ([rest] if rest or not whole else [])
 
     def skim(self, data: bytes) -> bool:
-        exchange = self.exchange
+        # Between chunks the SDK's own work empties the CPU's caches, so ours is done in batches.
         if (
-            self._held_bytes
-            or self._unfinished
-            or not exchange.first_output_ns
-            or not data.endswith(_EVENT_ENDS)
-            or exchange.notable.search(data)
-            or data.find(b'"error"') >= 0
+            not self.exchange.first_output_ns
+            or len(self._skimmed) >= _MAX_SKIMMED
+            or len(data) > _MAX_SKIMMED_BYTES
+            or (data.find(b"\n\n", 0, -2) >= 0 and self.exchange.notable.search(data))
         ):
             return False
-        if exchange.keeps_content:
-            if len(self._skimmed) >= _MAX_SKIMMED:
-                return False
-            self._skimmed.append(data)
+        self._skimmed.append(data)
         return True
 
     def _read_skimmed(self) -> None:
-        """Many events at once are several times quicker than one at a time."""
-        data, self._skimmed = b"".join(self._skimmed), []
+        chunks, self._skimmed = self._skimmed, []
+        is_notable, plain = self.exchange.notable.search, []
+        may_fail = b'"error"' in b"".join(chunks)
+        for data in chunks:
+            is_whole = data.endswith(_EVENT_ENDS) and not (self._held_bytes or self._unfinished)
+            if is_whole and not is_notable(data) and not (may_fail and b'"error"' in data):
+                plain.append(data)
+            else:
+                self._read_plain(plain)
+                self._read(data)
+        self._read_plain(plain)
+
+    def _read_plain(self, events: list[bytes]) -> None:
+        """Takes events that are only more of the answer, and so need no parsing one by one."""
+        data = b"".join(events) if self.exchange.keeps_content else b""
+        events.clear()
+        if not data:
+            return
         texts = self.exchange.text_alone.findall(data)
         if len(texts) == data.count(b"data:"):
             with suppress(orjson.JSONDecodeError):  # half of a surrogate pair
                 self.exchange.add_text("".join(orjson.loads(b"[%s]" % b",".join(texts))))
                 return
-        for line in data.splitlines():
-            self._read_line(line)
+        self._read(data)
 
     def feed(self, data: bytes) -> None:
         if self._skimmed:
             self._read_skimmed()
+        self._read(data)
+
+    def _read(self, data: bytes) -> None:
         if self._held_bytes or not data.endswith(b"\n"):
             # A last "\r" may be half of a line break.
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1

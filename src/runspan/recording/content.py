@@ -19,6 +19,7 @@ MAX_ATTRIBUTE_LEN = 131_072
 MAX_MESSAGES = 1000
 BYTES_PER_TOKEN = 4
 _FIRST_WORDS = 64
+_COMMON_LABELS = ("text", "user", "assistant", "tool")
 _MAX_PARTS = 4000
 _MAX_CACHED_TOOLS_BYTES = 2**18
 
@@ -36,16 +37,18 @@ class _Transcriber:
         return orjson.dumps(kept[::-1]).decode()
 
     def _message(self, message: Message) -> Message:
-        return {
-            key: self.parts(value) if key == "parts" else self._label(value)
-            for key, value in message.items()
-            if value is not None
-        }
+        cleaned: Message = {}
+        for key, value in message.items():
+            if key == "parts":
+                cleaned[key] = self.parts(value)
+            elif value is not None:
+                cleaned[key] = value if value in _COMMON_LABELS else self._label(value)
+        return cleaned
 
     def parts(self, parts: list[Part]) -> list[Part]:
         room = max(self._parts, 1)
         self._parts -= len(parts)
-        cleaned = [self._part(part) for part in parts[:room]]
+        cleaned = list(map(self._part, parts[:room]))
         if len(parts) > room:
             cleaned.append(text_part(f"<{len(parts) - room} more parts>"))
         return cleaned
@@ -55,7 +58,9 @@ class _Transcriber:
         for key, value in part.items():
             if value is None:
                 continue
-            if key in ("content", "arguments", "response", "uri"):
+            if key == "type" and value in _COMMON_LABELS:
+                cleaned[key] = value
+            elif key in ("content", "arguments", "response", "uri"):
                 cleaned[key] = self._content(_parsed(value) if key == "arguments" else value)
             else:
                 cleaned[key] = self._label(value)
@@ -65,11 +70,16 @@ class _Transcriber:
         return self._cleaner.identifier(value) if type(value) is str else self._content(value)
 
     def _content(self, value: object) -> Any:
-        limit = max(_FIRST_WORDS, min(MAX_TEXT_LEN, self._characters))
+        left = self._characters
+        limit = MAX_TEXT_LEN if left >= MAX_TEXT_LEN else max(_FIRST_WORDS, left)
+        if type(value) is str:
+            text = self._cleaner.text(value, limit, tuple(self._known) if self._known else ())
+            self._characters -= len(text)
+            return text
         cleaned = self._cleaner.value(
             value, limit=limit, items=limit // 8, characters=limit, known=self._known
         )
-        self._characters -= len(cleaned if type(cleaned) is str else orjson.dumps(cleaned))
+        self._characters -= len(orjson.dumps(cleaned))
         return cleaned
 
 

@@ -10,6 +10,7 @@ import orjson
 from opentelemetry.context import Context
 
 from runspan import conventions as names
+from runspan.guard import contain
 from runspan.recording import content
 from runspan.recording.context import Frame
 from runspan.recording.exchange import Exchange
@@ -128,8 +129,8 @@ class ModelCall(Call):
                 attributes[names.REQUEST_STREAM] = True
             if (messages := exchange.message_count()) is not None:
                 attributes[names.MESSAGE_COUNT] = messages
-            if tools := self._texts(exchange.offered_tools()):
-                attributes[names.OFFERED_TOOLS] = tools
+            if tools := exchange.offered_tools():
+                attributes[names.OFFERED_TOOLS] = self._texts(tools)
             if fields:
                 attributes[names.FIELDS] = orjson.dumps(self.cleaner.value(fields)).decode()
             if self._layer is None:
@@ -197,11 +198,22 @@ class ModelCall(Call):
     def end(
         self, error: BaseException | None = None, *, interrupted: bool = False, end_ns: int = 0
     ) -> None:
+        self._catch_up()
         if interrupted and self.streaming and not end_ns:
             interrupted, end_ns = not self._is_complete(), self._last_chunk_ns()
         super().end(error, interrupted=interrupted, end_ns=end_ns)
         if self._layer is not None and self._layer.ends_with_inner:
             self._layer.end(error, interrupted=interrupted, end_ns=end_ns)
+
+    def _catch_up(self) -> None:
+        if self._inner is not None:
+            self._inner._catch_up()
+        if (catch_up := self.exchange.catch_up) is not None:
+            self.exchange.catch_up = None
+            try:
+                catch_up()
+            except Exception as error:  # the span must end even so
+                contain("reading a model's reply", error)
 
     def _is_complete(self) -> bool:
         return self.exchange.is_complete or (self._inner is not None and self._inner._is_complete())
@@ -253,8 +265,6 @@ class ModelCall(Call):
             exchange.usage.partial |= interrupted or bool(error or exchange.error)
         charge = None
         try:
-            if (catch_up := vars(exchange).pop("catch_up", None)) is not None:
-                catch_up()
             refused = names.HTTP_STATUS in self.attributes or exchange.error is not None
             if exchange.usage is not None or exchange.first_output_ns or not refused:
                 charge = Charge(Usage(partial=True), None)
@@ -319,8 +329,8 @@ class ModelCall(Call):
             attributes[names.FINISH_REASONS] = texts
         elif interrupted or self.error is not None:
             attributes[names.FINISH_REASONS] = (names.INTERRUPTED if interrupted else names.ERROR,)
-        if tools := self._texts(exchange.called_tools()):
-            attributes[names.CALLED_TOOLS] = tools
+        if tools := exchange.called_tools():
+            attributes[names.CALLED_TOOLS] = self._texts(tools)
         if self._streamed and exchange.first_output_ns:
             waited = max(0, exchange.first_output_ns - self.start_ns)
             attributes[names.TIME_TO_FIRST_CHUNK] = waited / 1e9

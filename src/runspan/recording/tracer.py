@@ -206,7 +206,7 @@ def _capture_asked_for() -> bool:
 
 
 def _is_ours(method: object) -> bool:
-    return getattr(method, "__module__", "").startswith("runspan.")
+    return (getattr(method, "__module__", None) or "").startswith("runspan.")
 
 
 def _flush_users_sink(sink: Sink, timeout: float) -> bool:
