@@ -46,25 +46,28 @@ class RunSummary:
         return first_bad(self.findings)
 
     def add_up(self, events: Sequence[Event]) -> None:
-        model_calls = [event for event in events if event["type"] == "llm_call"]
-        self.step_count, self.llm_calls = len(events), len(model_calls)
-        self.tool_calls = [event["type"] for event in events].count("tool_call")
-        if not model_calls:
-            return
-        self.model = mask_name(model_calls[0].get("model"))
-        tokens, cost, counted, priced, billed = 0, 0.0, 0, 0, 0
-        for event in model_calls:
-            used, spent = spending(event)
-            if used is not None:
-                tokens += used
-                counted += 1
-            if spent is not None:
-                cost += spent
-                priced += 1
-            # A provider does not bill a request that it refused.
-            billed += used is not None or event.get("status") != "error"
+        tokens = counted = priced = billed = model_calls = tool_calls = 0
+        cost = 0.0
+        for event in events:
+            kind = event["type"]
+            if kind == "tool_call":
+                tool_calls += 1
+            elif kind == "llm_call":
+                if not model_calls:
+                    self.model = mask_name(event.get("model"))
+                model_calls += 1
+                used, spent = spending(event)
+                if used is not None:
+                    tokens += used
+                    counted += 1
+                if spent is not None:
+                    cost += spent
+                    priced += 1
+                # A provider does not bill a request that it refused.
+                billed += used is not None or event.get("status") != "error"
+        self.step_count, self.llm_calls, self.tool_calls = len(events), model_calls, tool_calls
         self.total_tokens = tokens if counted or not billed else None
-        self.cost_usd = round(cost, 12) if priced or not billed else None
+        self.cost_usd = round(cost * 1e12) / 1e12 if priced or not billed else None
         self.usage_partial, self.cost_partial = counted < billed, priced < billed
 
     def extend(self, rest: "RunSummary") -> None:
@@ -98,7 +101,7 @@ class RunSummary:
             "query": self.query,
             "parent_run_id": self.parent_run_id,
             "started": None if self.start_ns is None else timestamp(self.start_ns),
-            "duration_ms": round(self.duration_ms, 3),
+            "duration_ms": round(self.duration_ms * 1e3) / 1e3,
             "step_count": self.step_count,
             "llm_calls": self.llm_calls,
             "tool_calls": self.tool_calls,
@@ -107,7 +110,7 @@ class RunSummary:
             "usage_partial": self.usage_partial,
             "cost_usd": self.cost_usd,
             "cost_partial": self.cost_partial,
-            "findings": [finding.to_brief_dict() for finding in self.findings],
+            "findings": list(map(Finding.to_brief_dict, self.findings)),
         }
 
 
@@ -126,14 +129,10 @@ def spending(event: Event) -> tuple[int | None, float | None]:
     if price is None or tokens is None:
         return tokens, None
     inputs = given.get("prompt_tokens")
-    if per_input and type(inputs) is int and 0 <= inputs <= tokens and given.keys() <= _PLAIN_USAGE:
-        if not given.get("prompt_tokens_details"):
+    if per_input and type(inputs) is int and 0 <= inputs <= tokens:
+        if not given.get("prompt_tokens_details") and "prompt_cache_hit_tokens" not in given:
             return tokens, inputs * per_input + (tokens - inputs) * per_output
     return tokens, price.cost(Usage.from_dict(given))
-
-
-_PLAIN_USAGE = {"prompt_tokens", "completion_tokens", "total_tokens"}
-_PLAIN_USAGE |= {"prompt_tokens_details", "completion_tokens_details"}
 
 
 def _dollars(cost: Any) -> float | None:

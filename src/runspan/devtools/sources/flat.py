@@ -64,11 +64,13 @@ class FlatSource(LineSource):
     def _summarize(self, group: str) -> list[RunSummary]:
         if group in self._nested:
             return super()._summarize(group)
-        parts = self._parts(group)
-        run = _summary(group, next(parts))
-        for events in parts:
-            run.extend(_summary(group, events))
-        return [run]
+        run = None
+        for events in self._parts(group):
+            if run is None:
+                run = _summary(group, events)
+            else:
+                run.extend(_summary(group, events))
+        return [run] if run else []
 
     def _parsed(self, lines: list[bytes]) -> list[Event]:
         events = super()._parsed(lines)
@@ -90,7 +92,7 @@ class FlatSource(LineSource):
 
 
 def _summary(group: str, events: list[Event]) -> RunSummary:
-    in_run = as_id(events[0].get("run_id")) is not None
+    in_run = events[0].get("run_id") == group or as_id(events[0].get("run_id")) is not None
     failure = _failure(events)
     if not in_run and events[-1].get("status") == names.ERROR:
         failure = events[-1]
@@ -108,7 +110,9 @@ def _summary(group: str, events: list[Event]) -> RunSummary:
 
 def _latency(event: Event) -> float:
     latency = event.get("latency_ms")
-    return latency if type(latency) in (int, float) and 0 < latency < _LONGEST_MS else 0  # type: ignore[operator,return-value]
+    if type(latency) is int or type(latency) is float:
+        return latency if 0 < latency < _LONGEST_MS else 0
+    return 0
 
 
 def _failure(events: list[Event]) -> Event | None:

@@ -23,6 +23,7 @@ MAX_DOCUMENT_BYTES = 64 * 2**20
 MAX_DEPTH = 1024
 PART_BYTES = 4 * 2**20
 BOM = b"\xef\xbb\xbf"
+_BLOCK_BYTES = 2**16
 _NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]{1,20})?")
 _NUMBERS = {"latency_ms", "step_index", "hits", "cost_usd", "retries", "http_status"}
 _NUMBERS |= {"prompt_tokens", "completion_tokens", "total_tokens"}
@@ -93,6 +94,7 @@ class LineSource(Source):
     def __init__(self, lines: Lines) -> None:
         super().__init__(lines.name)
         self._file, self._unit, self._lock = lines.file, lines.unit, threading.Lock()
+        self._block = 0, b""
         self._last_stretch: dict[str, int] = {}
         self._starts, self._ends, self._earlier = array("q"), array("q"), array("q")
         self._outer: dict[str, str] = {}
@@ -162,6 +164,10 @@ class LineSource(Source):
     def _parts(self, key: str) -> Iterator[list[Any]]:
         """The key's records, in one list unless they are more than PART_BYTES."""
         stretch, stretches = self._last_stretch[key], []
+        start, end = self._starts[stretch], self._ends[stretch]
+        if self._earlier[stretch] < 0 and end - start <= PART_BYTES:
+            yield self._parsed(self._bytes(start, end).rstrip().split(b"\n"))
+            return
         while stretch >= 0:
             stretches.append(stretch)
             stretch = self._earlier[stretch]
@@ -182,6 +188,16 @@ class LineSource(Source):
                     lines, room = [], PART_BYTES
         if lines:
             yield self._parsed(lines)
+
+    def _bytes(self, start: int, end: int) -> bytes:
+        """Runs are listed newest first, so this reads ahead toward the file's start."""
+        first, block = self._block
+        if start < first or end > first + len(block):
+            with self._lock:
+                first = self._file.seek(max(0, min(start, end - _BLOCK_BYTES)))
+                block = self._file.read(end - first)
+            self._block = first, block
+        return block[start - first : end - first]
 
     def _parsed(self, lines: list[bytes]) -> list[Any]:
         try:
