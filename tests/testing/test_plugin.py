@@ -130,5 +130,6 @@ def test_in_a_users_suite_only_a_failing_test_shows_its_tree():
     environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONUTF8": "1"}
     output = subprocess.run(command, env=environment, capture_output=True, text=True).stdout
     assert "1 failed, 3 passed" in output
-    assert "run fails" in output and "tool weather" in output and "city=***" in output
-    assert "run passes" not in output and "\x1b" not in output
+    assert "agent fails" in output and "No findings." in output
+    assert "tool weather" in output and "city=***" in output
+    assert "agent passes" not in output and "\x1b" not in output

@@ -1,5 +1,6 @@
 """A tracer for one test, with assertions on what it recorded."""
 
+import io
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from runspan.usage.tokens import Usage
 __tracebackhide__ = True  # pytest shows the test's line, and not ours with a secret as an argument
 
 _TELLING_PART = 16  # this much of a secret counts as a leak, since values are cut
+_TREE_WIDTH = 120
 
 
 class _Keeper(SpanSink):
@@ -127,28 +129,22 @@ class AssertingTracer(Tracer):
                     )
 
     def tree(self) -> str:
-        """Every run so far, one line a step."""
+        """Every run so far, with its findings, as `runspan show` draws it."""
+        from rich.console import Console
+
         from runspan.devtools.linking import link
+        from runspan.devtools.terminal import print_run
+        from runspan.devtools.tree import TraceRun
 
         process.run_deferred()
-        lines = []
-        depths: dict[object, int] = {None: -1}
+        text = io.StringIO()
+        console = Console(file=text, width=_TREE_WIDTH, color_system=None, force_jupyter=False)
         for root in link(list(self._keeper.spans)):
-            for node in root.walk() if root.parent is None else ():
-                depths[node] = depths[node.parent] + 1
-                span, tokens = node.span, node.spent[0]
-                parts = [
-                    f"{node.kind} {node.label}",
-                    f"{span.duration_ms:.0f} ms",
-                    "" if tokens is None else f"{tokens} tokens",
-                    node.detail,
-                    "" if span.status == names.SUCCESS else span.status.upper(),
-                    span.error or "",
-                ]
-                # repr() keeps line breaks and escape codes inert.
-                line = "  ".join(repr(part)[1:-1] for part in parts if part)
-                lines.append("  " * depths[node] + line)
-        return "\n".join(lines) or "(nothing was recorded)"
+            if root.parent is None:
+                print_run(console, TraceRun.of(root))
+                console.print()
+        lines = text.getvalue().rstrip().splitlines()
+        return "\n".join(line.rstrip() for line in lines) or "(nothing was recorded)"
 
     def _recorded(self, run: Run | None) -> list[Span]:
         """In the order that they started."""
