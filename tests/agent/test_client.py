@@ -113,3 +113,17 @@ def test_a_key_quoted_by_the_server_is_masked(model_server):
         agent.run("Hi", trace=True)
     assert "is not known" in str(agent.export_trace())
     assert key not in str(agent.export_trace())
+
+
+def test_a_refusal_is_the_reply(llm, model_server):
+    whole = chat_completion(None)
+    whole["choices"][0]["message"]["refusal"] = "I cannot"
+    model_server.replies(whole, chat_stream([{"refusal": "I "}, {"refusal": "cannot"}]))
+    agent = Agent("a", llm)
+    assert agent.run("Hi") == "".join(agent.run("Hi", stream=True)) == "I cannot"
+
+
+def test_a_null_choice_is_no_empty_answer(llm, model_server):
+    model_server.replies(chat_completion() | {"choices": [None]})
+    with pytest.raises(openai.OpenAIError, match="sent no reply"):
+        Agent("a", llm).run("Hi")

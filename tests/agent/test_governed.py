@@ -8,7 +8,7 @@ import pytest
 import runspan
 from runspan import LLMResponse, RunLimitExceeded, RunLimits, governed_chat
 from runspan.testing import ScriptedLLM
-from tests.support.model_server import USAGE, Reply, chat_completion
+from tests.support.model_server import USAGE, Reply, chat_completion, chat_stream
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
 
@@ -142,3 +142,21 @@ def test_the_clients_error_is_the_callers(tracer):
         ask(ScriptedLLM([error]))
     assert caught.value is error
     assert tracer.events[0]["status"] == "error"
+
+
+def test_a_stream_that_chat_returns_counts_once_it_is_read(tracer, model_server):
+    class Streaming:
+        async def chat(self, messages):
+            return model_server.openai().chat.completions.create(
+                model="gpt-4o-mini", messages=messages, stream=True
+            )
+
+    model_server.replies(chat_stream())
+    with runspan.run("job") as run:
+        list(ask(Streaming()))
+    assert [(event["usage"], event["status"]) for event in run.events] == [(USAGE, "success")]
+
+
+def test_a_stream_that_cannot_be_followed_counts_1000_tokens():
+    with pytest.raises(RunLimitExceeded), runspan.run("job", limits=RunLimits(max_tokens=1000)):
+        ask(Answering(iter(["Hello"])))

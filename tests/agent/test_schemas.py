@@ -31,7 +31,7 @@ def test_a_schema_comes_from_the_signature_and_docstring():
             unit: Of temperature.
 
         Returns:
-            A sentence.
+            city: As the service spells it.
         """
 
     assert offer(forecast)[0] == {

@@ -246,7 +246,7 @@ def test_the_jsonl_exporter_makes_its_folder_and_writes_a_run_a_line(plain_run):
     assert (first["metadata"], second["metadata"]) == ({"api_key": "***", "at": "x"}, {})
 
 
-@pytest.mark.parametrize("exporter", ["traces.jsonl", JsonlTraceExporter])
+@pytest.mark.parametrize("exporter", ["traces.jsonl", JsonlTraceExporter, runspan.MemoryExporter()])
 def test_what_is_no_exporter_is_refused(eventful_run, exporter):
     with pytest.raises(TypeError, match="is no trace exporter"):
         eventful_run.export_trace_to(exporter)

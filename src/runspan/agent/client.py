@@ -71,7 +71,7 @@ class LLMClient:
         if kwargs.get("stream"):
             raise ValueError("chat() returns a whole reply; call stream() for pieces")
         completion = await self._create(messages, kwargs)
-        if not getattr(completion, "choices", None):
+        if not any(getattr(completion, "choices", None) or ()):
             reason = getattr(completion, "error", None) or "it has no choices"
             raise self._sdk.OpenAIError(f"{self.provider} sent no reply: {reason}")
         return as_response(completion)
@@ -139,7 +139,7 @@ class _Assembly:
             function["arguments"] = function.get("arguments", "") + part.get("arguments", "")
             call |= {name: value for name, value in fragment.items() if value}
         self._reasoning.append(delta.get("reasoning_content", ""))
-        self._text.append(delta.get("content", ""))
+        self._text.append(delta.get("content") or delta.get("refusal", ""))
         return self._text[-1]
 
     def finish(self) -> LLMResponse:

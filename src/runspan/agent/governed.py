@@ -1,7 +1,7 @@
 """A call to any client that has `chat`, under the current run's limits and recorded once."""
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,6 +11,7 @@ from runspan.instrumentation.driver import guarded
 from runspan.instrumentation.providers.openai_chat import ChatCompletions
 from runspan.recording.content import BYTES_PER_TOKEN
 from runspan.recording.context import current_frame
+from runspan.recording.ledger import ASSUMED_TOKENS
 from runspan.recording.model_call import ModelCall, Server
 from runspan.recording.runs import current_run
 from runspan.recording.tracer import Tracer
@@ -68,8 +69,15 @@ class _ClientCall(ModelCall):
             guarded(self, self.exchange.read_reply, item, text_was_read=self._read_text)
 
     def returned(self, result: object) -> None:
+        if (
+            result is not None and self.inner_is_open
+        ):  # an SDK's stream, which the caller has yet to read
+            self.streaming = self.ends_with_inner = True
+            return
         try:
-            if result is not None:
+            if isinstance(result, Iterator | AsyncIterator):  # which we cannot read
+                self.exchange.output_bytes = ASSUMED_TOKENS * BYTES_PER_TOKEN
+            elif result is not None:
                 guarded(self, self.exchange.read_reply, result)
         finally:
             self.end()

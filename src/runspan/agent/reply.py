@@ -34,7 +34,7 @@ def as_response(reply: object) -> LLMResponse:
     choice = choices[0] if isinstance(choices, list) and choices else reply
     message = _field(choice, "message") or choice
     return LLMResponse(
-        _text(_field(message, "content")),
+        _text(_field(message, "content") or _field(message, "refusal")),
         _field(choice, "finish_reason"),
         _field(reply, "model") or "",
         _plain(_field(reply, "usage")),

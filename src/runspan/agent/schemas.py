@@ -13,6 +13,7 @@ from runspan.recording.tools import layers_of, mark_of, name_of
 
 _TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 _SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Raises|Yields):$|:param )", re.M)
+_OTHER_SECTION = re.compile(r"^(?!Arg|Parameters|Keyword)\w[\w ]*:$(?:\n(?: .*)?$)*", re.M)
 # `city (str): text` in Google's style or `:param str city: text` in Sphinx's, and deeper lines.
 _PARAMETER = re.compile(
     r"^(?=( +|:param ))(?P<indent> *)(?::param (?:\S+ )?)?(?P<name>\w+)(?: \(.*?\))?:"
@@ -108,6 +109,6 @@ def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     start = section.start() if section else len(docstring)
     described = {
         found["name"]: " ".join(found["text"].split())
-        for found in _PARAMETER.finditer(docstring, start)
+        for found in _PARAMETER.finditer(_OTHER_SECTION.sub("", docstring[start:]))
     }
     return docstring[:start].strip(), described

@@ -1,7 +1,9 @@
 """The totals of a lifecycle trace, and handing both to an exporter."""
 
+import inspect
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -91,9 +93,19 @@ def send_trace(
     metadata: dict[str, Any] | None,
 ) -> Any:
     export = getattr(exporter, "export", exporter)
-    if isinstance(exporter, type) or not callable(export):
+    if isinstance(exporter, type) or not _takes_a_trace(export):
         raise TypeError(
             f"{exporter!r} is no trace exporter: pass a function of (events, summary, metadata), "
-            "or an instance with such an export method"
+            "or an instance with such an export method, as in JsonlTraceExporter(path)"
         )
     return export(events, summary, metadata)
+
+
+def _takes_a_trace(export: Any) -> bool:
+    """A tracer's `JsonlExporter` has an `export` too, of one event."""
+    try:
+        with suppress(ValueError):  # a built-in may have no signature
+            inspect.signature(export, follow_wrapped=False).bind(None, None, None)
+    except TypeError:
+        return False
+    return True
