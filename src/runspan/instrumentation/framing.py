@@ -80,21 +80,25 @@ class ServerSentEvents(Framing):
                 plain.append(data)
             else:
                 self._read_plain(plain)
+                plain.clear()
                 self._read(data)
         self._read_plain(plain)
 
     def _read_plain(self, events: list[bytes]) -> None:
         """Takes events that are only more of the answer, and so need no parsing one by one."""
-        data = b"".join(events) if self.exchange.keeps_content else b""
-        events.clear()
-        if not data:
+        if not events or not self.exchange.keeps_content:
             return
+        data = b"".join(events)
         texts = self.exchange.text_alone.findall(data)
         if len(texts) == data.count(b"data:"):
             with suppress(orjson.JSONDecodeError):  # half of a surrogate pair
                 self.exchange.add_text("".join(orjson.loads(b"[%s]" % b",".join(texts))))
                 return
-        self._read(data)
+        if len(texts) <= 1 or len(events) == 1:
+            self._read(data)
+        else:  # something else, such as a ping, is among the text
+            self._read_plain(events[: len(events) // 2])
+            self._read_plain(events[len(events) // 2 :])
 
     def feed(self, data: bytes) -> None:
         if self._skimmed:

@@ -24,7 +24,6 @@ from runspan.spans import Attributes
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
 
-_NO_PROVIDER = ("_ProxyMeterProvider", "NoOpMeterProvider")
 _provider_meters: dict[int, Meter] = {}
 
 
@@ -92,9 +91,9 @@ class MeterChoice:
 
 def _global_meter_provider() -> MeterProvider | None:
     # Nobody can have set one without this module, and importing it would cost every other user.
-    find = getattr(sys.modules.get("opentelemetry.metrics"), "get_meter_provider", None)
-    provider = find() if find else None
-    return None if type(provider).__name__ in _NO_PROVIDER else provider
+    # Its public getter reads the environment on every call until a provider is set.
+    provider = getattr(sys.modules.get("opentelemetry.metrics._internal"), "_METER_PROVIDER", None)
+    return None if type(provider).__name__ == "NoOpMeterProvider" else provider
 
 
 def _provider_meter(provider: MeterProvider) -> Meter:

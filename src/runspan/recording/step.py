@@ -189,8 +189,8 @@ class Step(Frame):
         assert context is not None
         return Span(
             self.name,
-            f"{context.trace_id:032x}",
-            f"{context.span_id:016x}",
+            context.trace_id.to_bytes(16).hex(),
+            context.span_id.to_bytes(8).hex(),
             self.parent_id,
             self.start_ns,
             max(end_ns, self.start_ns),

@@ -109,7 +109,7 @@ class Redactor:
                 for match in pattern.finditer(text):
                     if accepts(match[match.lastindex or 0]):
                         hits.append(Hit(*match.span(match.lastindex or 0)))
-        if decodings and "%" in plain and _PERCENT_ESCAPE.search(plain):
+        if "%" in plain and decodings and _PERCENT_ESCAPE.search(plain):
             for word in _URL_COMPONENT.finditer(plain):
                 if "%" in word[0] and (decoded := unquote_plus(word[0])) != word[0]:
                     if self._find(decoded, False, decodings - 1):

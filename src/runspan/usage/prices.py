@@ -99,7 +99,9 @@ class Price:
         """`units` are further billed amounts under genai-prices' names, such as `web_searches`."""
         if usage.input_tokens is None or usage.partial:
             return None
-        rates = next(rates for start, rates in self.bands if usage.input_tokens > start)
+        rates = self.bands[0][1]
+        if len(self.bands) > 1:
+            rates = next(rates for start, rates in self.bands if usage.input_tokens > start)
         cost = rates.cost(usage, units.get(CACHE_WRITE_1H, 0) if units else 0)
         if cost is not None and self.listing is not None:
             if self.needs_listing or (units and units.keys() != {CACHE_WRITE_1H}):

@@ -125,4 +125,4 @@ def as_dict(value: object) -> dict[str, Any]:
 
 def as_list(value: object) -> list[Any] | tuple[Any, ...]:
     """Never consumes an iterator that the SDK has yet to read."""
-    return value if isinstance(value, list | tuple) else ()
+    return value if isinstance(value, (list, tuple)) else ()
