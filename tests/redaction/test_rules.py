@@ -74,6 +74,22 @@ def test_at_most_one_in_a_hundred_lines_of_real_tool_output_is_masked():
         ("[('X-Api-Key', 'abc')]", "[('X-Api-Key', '***')]"),
         ("user=bob password=a,b;c&d host=db", "user=bob password=*** host=db"),
         ("db:\n  password: two words\n  port: 1", "db:\n  password: ***\n  port: 1"),
+        ("password: two words", "password: ***"),
+        ("password: |\n  a\n  b\nport: 1", "password: |\n  ***\nport: 1"),
+        ("password:\n  abc\nport: 1", "password:\n  ***\nport: 1"),
+        ("- name: DB_PASSWORD\n  value: abc\n", "- name: DB_PASSWORD\n  value: ***\n"),
+        ('{"Key": "token", "Value": "abc"}', '{"Key": "token", "Value": "***"}'),
+        ("Command ['psql', '--password', 'abc']", "Command ['psql', '--password', '***']"),
+        ("mysql -u root -pabc shop", "mysql -u root -p*** shop"),
+        ("ALTER USER a IDENTIFIED BY 'b''c';", "ALTER USER a IDENTIFIED BY '***';"),
+        ("UID=sa;PWD=abc;Encrypt=yes", "UID=sa;PWD=***;Encrypt=yes"),
+        ("app:abc@tcp(db:3306)/shop", "app:***@tcp(db:3306)/shop"),
+        ('api_key: str = "abc"', 'api_key: str = "***"'),
+        ('secret = """a\nb"""', 'secret = """***"""'),
+        ('<add key="ApiKey" value="abc"/>', '<add key="ApiKey" value="***"/>'),
+        ('<s:Password Type="t">abc</s:Password>', '<s:Password Type="t">***</s:Password>'),
+        ("Your **password:** abc now", "Your **password:** *** now"),
+        ("\x1b[34mtoken\x1b[0m=abc", "\x1b[34mtoken\x1b[0m=***"),
         ("the password is hunter2pass", "the password is ***"),
         ("İİİİ TOKEN=abc é", "İİİİ TOKEN=*** é"),
         (f"unlabelled {noise(40)} here", "unlabelled *** here"),
@@ -94,7 +110,21 @@ def test_only_the_secret_is_masked(text, expected):
 def test_a_value_under_a_secret_name_is_masked_whatever_it_is(key):
     assert recorded([{key: "x"}, {key: 1234}, {key: {"a": "b"}}]) == [{key: "***"}] * 3
     assert recorded([(key, "x")]) == [[key, "***"]]
+    assert recorded([[key, "x"]]) == [[key, "***"]]
     assert recorded({"name": key, "value": "x"})["value"] == "***"
+    assert recorded({"Name": key, "Value": "x"})["Value"] == "***"
+    assert recorded({f"{key}_value": "x"}) == {f"{key}_value": "***"}
+
+
+def test_a_list_of_arguments_is_masked_in_any_span_and_a_route_is_not(backend):
+    runspan.init()
+    command = ("psql", "--password", PASSWORD, "--token", "--host", "db")
+    expected = ("psql", "--password", "***", "--token", "--host", "db")
+    attributes = {"process.command_args": command, "http.route": "/home/feed"}
+    backend.tracer.start_span("GET /home/feed", attributes=attributes).end()
+    masked = backend.span("GET /home/feed").attributes
+    assert masked == attributes | {"process.command_args": expected}
+    assert recorded(list(command)) == list(expected)
 
 
 def test_a_secret_used_as_a_key_is_masked_and_no_entry_is_lost():
@@ -115,6 +145,9 @@ def test_a_secret_used_as_a_key_is_masked_and_no_entry_is_lost():
         "The bearer of bad news has basic training, and the password is required.",
         "https://example.com:8443/home/feed?user=ada@example.com",
         "max_tokens=64, total_tokens: 120",
+        {"doc_ids": [noise(40)], "PWD": "/srv/app", "columns": ["password", "email"]},
+        "PWD=/srv/app mysql -p shop; secrets.py:14:import os; basic DevTools",
+        "auth:\n  user: ada\nif token:\n    refresh()",
     ],
 )
 def test_innocent_values_are_intact(value):
@@ -165,6 +198,22 @@ def test_a_secret_argument_is_masked_where_it_is_echoed_without_a_label(tracer):
                 raise
     assert PASSWORD not in repr(run.spans)
     assert run.events[-1]["message"] == "*** was refused"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"metadata": {"before": PASSWORD, "password": PASSWORD}},
+        {"metadata": {"Authorization": f"Bearer {PASSWORD}"}, "query": PASSWORD},
+        {"scope": {"credentials": {"user": "ada", "password": PASSWORD}}},
+        {"query": {"api_keys": [PASSWORD]}},
+    ],
+)
+def test_a_secret_given_to_a_run_is_masked_where_it_is_echoed(tracer, options):
+    with runspan.run("outer", **options) as outer, runspan.run("inner", query=PASSWORD) as inner:
+        pass
+    assert PASSWORD not in repr(outer.spans + inner.spans)
+    assert inner.spans[0].attributes["runspan.run.query"] == "***"
 
 
 def test_masked_json_inside_json_still_parses():

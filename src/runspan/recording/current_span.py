@@ -42,7 +42,7 @@ class CurrentSpan(NonRecordingSpan):
         if isinstance(status, Status):
             description, status = status.description, status.status_code
         if self.is_recording() and status is StatusCode.ERROR:
-            self._step.error = self._cleaner.text(str(description or ""))
+            self._step.error = self._cleaned(str(description or ""))
 
     def record_exception(self, exception: BaseException, *_: Any, **__: Any) -> None:
         if self.is_recording():
@@ -55,8 +55,11 @@ class CurrentSpan(NonRecordingSpan):
     def _cleaner(self) -> Cleaner:
         return self._step.cleaner
 
+    def _cleaned(self, value: object) -> Any:
+        return self._cleaner.value(value, known=self._step.known_secrets)
+
     def _clean(self, attributes: Mapping[str, Any] | None) -> Attributes:
-        cleaned = self._cleaner.value(dict(attributes or {}))
+        cleaned = self._cleaned(dict(attributes or {}))
         return {key: as_attribute(value) for key, value in cleaned.items() if value is not None}
 
 

@@ -143,12 +143,12 @@ class Run(Call):
                 attributes[names.OUTERMOST_RUN] = True
             if parent_id := options.parent_trace_id or (enclosing and enclosing.run_id):
                 attributes[names.PARENT_RUN_ID] = self.cleaner.identifier(parent_id)
-            for key, given in ((names.RUN_QUERY, options.query), (names.RUN_SCOPE, options.scope)):
-                if given is not None:
-                    attributes[key] = as_attribute(self.cleaner.value(given, items=200))
             if options.metadata:
-                metadata = self.cleaner.value(options.metadata)
+                metadata = self.cleaner.value(options.metadata, known=self.known_secrets)
                 attributes[names.RUN_METADATA] = orjson.dumps(metadata).decode()
+            for key, given in ((names.RUN_SCOPE, options.scope), (names.RUN_QUERY, options.query)):
+                if given is not None:
+                    attributes[key] = self._attribute_for(given)
         headers = None
         if options.trace_carrier is not None:
             try:
@@ -242,8 +242,10 @@ class Run(Call):
     def set_reply(self, reply: object) -> None:
         """Keep the run's final answer on its span, redacted and cut like its query."""
         if self.records and not self.ended and reply is not None:
-            cleaned = self.cleaner.value(reply, items=200, known=self.known_secrets)
-            self.attributes[names.RUN_REPLY] = as_attribute(cleaned)
+            self.attributes[names.RUN_REPLY] = self._attribute_for(reply)
+
+    def _attribute_for(self, value: object) -> Any:
+        return as_attribute(self.cleaner.value(value, items=200, known=self.known_secrets))
 
     def adopt(self, span: Span) -> None:
         """Number and keep a span of this run that has just ended."""

@@ -16,8 +16,8 @@ class Label(Enum):
 
 # Every built-in secret or suspect name holds one of these, so text without them needs no parsing.
 NEEDLES = (
-    *("key", "token", "secret", "pass", "pwd", "auth", "cred", "cookie"),
-    *("sig", "sess", "jwt", "bearer", "code", "cvv", "connection"),
+    *("key", "token", "secret", "pass", "pw", "auth", "cred", "cookie"),
+    *("sig", "sess", "jwt", "bearer", "code", "cvv", "otp", "connection"),
 )
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -30,13 +30,25 @@ _SECRET_ENDING = re.compile(
     "|consumer|ssh|admin|functions|shared|hmac)key$"
 )
 _SECRET_LAST_WORDS = frozenset(
-    {"pwd", "auth", "bearer", "jwt", "cvv", "creds", "sessionid", "jsessionid", "phpsessid"}
+    {
+        "pw",
+        "pwd",
+        "auth",
+        "bearer",
+        "jwt",
+        "cvv",
+        "otp",
+        "creds",
+        "sessionid",
+        "jsessionid",
+        "phpsessid",
+    }
 )
 _SUSPECT_LAST_WORDS = frozenset({"key", "sig", "signature", "session", "pass"})
 _OWNERS_OF_A_PASS = frozenset({"db", "user", "smtp", "mail", "admin", "redis", "ftp", "proxy"})
 _HARMLESS_TOKEN = re.compile(
     "(?:page|next|continuation|pagination|sync|eos|bos|pad|unk|sep|cls|mask|stop|per|first|last"
-    "|max|min|input|output|total|unexpected)token$"
+    "|max|min|input|output|prompt|completion|total|unexpected)token$"
 )
 _HARMLESS_KEY = re.compile(
     "(?:public|primary|foreign|sort|partition|cache|idempotency|object|routing|issue|project)key$"
@@ -46,8 +58,11 @@ _ABOUT_A_SECRET = re.compile(
     "count|length|len|type|name|url|uri|path|file|dir|policy|expires|expiry|at|enabled|required"
     "|endpoint|method|env|arn|status|error|tokens"
 )
+# A last word that leaves the value what the words before it say: `token_value`, `TOKEN_PROD`.
+_QUALIFIERS = frozenset({"value", "str", "header", "raw", "prod", "production", "staging", "dev"})
+_SOURCE_FILES = (".py", ".js", ".ts", ".tsx", ".go", ".rs", ".rb", ".java", ".md")
 _IDENTIFIER_LAST_WORD = re.compile(
-    "ids?|[ug]uid|model|sha|hash|digest|checksum|md|etag|commit|rev|revision|fingerprint|cursor"
+    "ids?|[ug]uid|model|sha|hash(?:es)?|digest|checksum|md|etag|commit|rev|revision|fingerprint|cursor"
     "|traceparent|integrity|oid|nonce|h"
 )
 
@@ -55,8 +70,10 @@ _IDENTIFIER_LAST_WORD = re.compile(
 @lru_cache(maxsize=4096)
 def label_of(name: str) -> Label:
     words = [word.lower() for word in _WORD.findall(name)]
-    if not words or name in ("PWD", "OLDPWD"):  # the shell's working directory
+    if not words or name.endswith(_SOURCE_FILES):  # as grep and compilers print them
         return Label.PLAIN
+    if len(words) > 1 and words[-1] in _QUALIFIERS:
+        words.pop()
     last, joined = words[-1], "".join(words)
     if joined.endswith(("accesstokens", "refreshtokens", "apitokens", "authtokens")):
         return Label.SECRET
@@ -66,13 +83,21 @@ def label_of(name: str) -> Label:
         return Label.SECRET
     if _SECRET_ENDING.search(joined):
         return Label.SECRET
-    if last == "pass" and not _OWNERS_OF_A_PASS.isdisjoint(words):
+    if name.endswith("_PASS") or (last == "pass" and not _OWNERS_OF_A_PASS.isdisjoint(words)):
         return Label.SECRET
     if last.endswith("token"):
         return Label.IDENTIFIER if _HARMLESS_TOKEN.search(joined) else Label.SECRET
     if _IDENTIFIER_LAST_WORD.fullmatch(last) or _HARMLESS_KEY.search(joined):
         return Label.IDENTIFIER
     return Label.SUSPECT if last in _SUSPECT_LAST_WORDS else Label.PLAIN
+
+
+_ABSOLUTE_PATH = re.compile(r"""["']?(?:/|[A-Za-z]:[\\/])""")
+
+
+def is_working_directory(name: str, value: object) -> bool:
+    """`PWD` is a folder to a shell, and the password to ODBC."""
+    return name == "PWD" and isinstance(value, str) and bool(_ABSOLUTE_PATH.match(value))
 
 
 _GENERATED = re.compile(r"(?=[^0-9]*+[0-9])(?=[^A-Za-z]*+[A-Za-z])[\w+/=%~.-]{8,}+\Z", re.ASCII)

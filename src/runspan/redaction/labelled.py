@@ -4,11 +4,12 @@ Every pattern here starts at a literal, and never rereads what it has passed, so
 """
 
 import re
+from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from runspan.redaction.keys import Label, looks_generated
+from runspan.redaction.keys import Label, is_working_directory, looks_generated
 
 MASK = "***"
 
@@ -21,25 +22,37 @@ class Hit(NamedTuple):
 
 _NAME_SO_FAR = re.compile(r"[\w.-]*+(?: (?:ipa|ssecca|terces|etavirp))?", re.IGNORECASE)  # reversed
 _REST_OF_LABEL = re.compile(
-    r"""(?P<name>[\w.-]{0,48}+)(?:\ provided)?(?P<quote>\\{0,7}+["'])?\]?
-    (?: [ \t]{0,16}+(?:=>|:=|=(?!=)|:(?!:|//))[ \t]{0,16}+
-      | ,\s{0,16}+\\{0,7}+["']?value\\{0,7}+["']?\ ?[:=]\ ?     # {"name": "TOKEN", "value": …}
-      | (?P<pair>,\ ?(?=b?["']))
-      | (?P<tag>>)
+    r"""(?P<name>[\w.-]{0,48}+)(?:\ provided|\ is(?=:))?(?P<quote>\\{0,7}+["'])?\]?
+    (?:\*\*|`|\x1b\[[0-9;]{0,8}m)?+                             # Markdown, a terminal's colours
+    (?: :\ (?:str|string|String|SecretStr|Optional\[str\]|str\ \|\ None)\ =\ ?     # a declaration
+      | [ \t]{0,16}+(?:=>|:=|=(?!=)|:(?!:|//))(?:\*\*(?=\ )|\x1b\[0?m)?+[ \t]{0,16}+
+      | (?:,|(?=\s))\s{0,40}+\\{0,7}+["']?                      # {"name": "TOKEN", "value": …}
+        (?:value|(?:Parameter)?Value)\\{0,7}+["']?\ ?[:=]\ ?
+      | (?P<pair>,\s{0,40}+(?=b?\\{0,7}+["']))
+      | (?P<tag>(?:\ [\w:]{1,32}+="[^"<]{0,200}+"){0,4}+>(?:<!\[CDATA\[)?)
       | (?P<space>\ (?:is\ )?)
     )""",
     re.VERBOSE,
 )
 _OPENING_QUOTE = re.compile(r"""[bur]?(\\{0,7}+["'`])""")
+_TRIPLE_QUOTED = re.compile(r"""[bur]?("{3}|'{3})((?s:.*?))(?:\1|\Z)""")
+_YAML_BLOCK = re.compile(r"[|>][+-]?\r?\n([ \t]++)([^\n]*+(?:\n++\1[^\n]*+)*+)")
+# Only a quoted text or a lone word: anything else there is a nested mapping, or code.
+_ON_NEXT_LINE = re.compile(
+    r"""\r?\n[ \t]{1,40}+(?!(?:return|continue|break|pass|raise)\r?$)"""
+    r"""(?="[^"\n]*+(?!":)|[^\s:("]++\r?$)""",
+    re.MULTILINE,
+)
 _QUOTE = re.compile(r"""(?<!\\)(\\*+)(["'`])""")
 _BRACKET = re.compile(r"[\[\]{}()]")
 # Punctuation is part of a password unless what follows shows that it ends the value.
 _BARE_VALUE = re.compile(
     r"""(?:[^\s"'\\,;&<]++|[,;&](?![\s"']|[\w.-]{1,48}+[=:]|\Z)|["'<](?=\w)|\\(?![nrt"'\\]))++"""
 )
+_TAG_START = re.compile(r"<(?:\w++:)?\Z")
 _JSON_SCALAR = re.compile(r"[^\s,}\]\\]++")
 _REST_OF_LINE = re.compile(r"""(?:[^\r\n"'\\]++|(?<==)"[^"\r\n]{0,512}+")++""")
-_ELEMENT_TEXT = re.compile(r"[^<]++")
+_ELEMENT_TEXT = re.compile(r"(?<=CDATA\[)(?s:.+?)(?=\]\]>|\Z)|[^<]++")
 _SUSPECT_VALUE = re.compile(r"""\\{0,7}+["']?([\w+/=%~.-]{8,128}+)""", re.ASCII)
 _WHOLE_LINE_NAMES = ("authorization", "cookie", "passphrase", "connection_string")
 _NO_SECRET = frozenset({"null", "none", "true", "false", "undefined", "str", "string", MASK})
@@ -59,8 +72,9 @@ def label_positions(lowered: str, needle: str) -> list[int]:
 
 @cache
 def _possible_label(needle: str, may_be_option: bool) -> re.Pattern[str]:
-    spaced = " " if may_be_option else " is | provided"
-    return re.compile(rf"""{needle}(?=[\w.?-]{{0,48}}+(?:[ \t]{{0,16}}+[:=]|[\\"'\]>]|{spaced}))""")
+    spaced = " " if may_be_option else r""" is[ :]| provided| [\w:]{1,32}+=\""""
+    ending = rf"""[ \t]{{0,16}}+[:=]|[\\"'\]>*`\x1b]|\s{{1,40}}+value:|{spaced}"""
+    return re.compile(rf"{needle}(?=[\w.?-]{{0,48}}+(?:{ending}))")
 
 
 def after_labels(
@@ -80,6 +94,8 @@ def after_labels(
         if label is Label.SUSPECT:
             value = _SUSPECT_VALUE.match(text, rest.end())
             label = Label.SECRET if value and looks_generated(value[1]) else label
+        if is_working_directory(name, text[rest.end() : rest.end() + 4]):
+            continue
         if label is Label.SECRET and (hit := _value(text, rest, name, before)):
             passed = hit.end
             if hit.end > hit.start and text[hit.start : hit.end].lower() not in _NO_SECRET:
@@ -88,9 +104,9 @@ def after_labels(
 
 def _label_in_place(label: Label, name: str, before: str, rest: re.Match[str]) -> Label:
     if rest["tag"]:
-        return label if before.endswith("<") else Label.PLAIN
+        return label if _TAG_START.search(before) else Label.PLAIN
     if rest["pair"]:
-        return label if "(" in before[-3:] else Label.PLAIN
+        return label if "(" in before[-3:] or name.startswith("--") else Label.PLAIN
     if rest["space"] == " is ":
         return Label.SUSPECT if label is Label.SECRET else Label.PLAIN
     if rest["space"]:
@@ -104,7 +120,13 @@ def _label_in_place(label: Label, name: str, before: str, rest: re.Match[str]) -
 
 def _value(text: str, label: re.Match[str], name: str, before: str) -> Hit | None:
     start = label.end()
+    if block := _TRIPLE_QUOTED.match(text, start) or _YAML_BLOCK.match(text, start):
+        return Hit(*block.span(2))
+    if not label["tag"] and (below := _ON_NEXT_LINE.match(text, start)):
+        start = below.end()
     if quoted := _OPENING_QUOTE.match(text, start):
+        if label["pair"] and text.startswith("--", quoted.end()):
+            return None
         return Hit(quoted.end(), _closing_quote(text, quoted.end(), quoted[1]))
     if label["space"] and text.startswith(("-", "<", "["), start):  # usage text, or the next option
         return None
@@ -114,7 +136,7 @@ def _value(text: str, label: re.Match[str], name: str, before: str) -> Hit | Non
         end = _closing_bracket(text, start)
         more = None if label["quote"] else _BARE_VALUE.match(text, end)
         return Hit(start, more.end() if more else end, replacement)
-    starts_line = before.rstrip(" \t").endswith("\n") and label[0].endswith(" ")  # YAML, INI
+    starts_line = before.rstrip(" \t")[-1:] in ("", "\n") and label[0].endswith(" ")  # YAML, INI
     if label["tag"]:
         pattern = _ELEMENT_TEXT
     elif label["quote"]:
@@ -151,9 +173,9 @@ def _not_a_word(value: str) -> bool:
 
 
 def _is_basic_credential(value: str) -> bool:
-    return (
-        len(value) % 4 == 0 and _not_a_word(value) and not value.isupper() and "/" not in value[:12]
-    )
+    if len(value) % 4 or not _not_a_word(value) or value.isupper() or "/" in value[:12]:
+        return False
+    return len(value) > 16 or b":" in b64decode(value + "==")
 
 
 class Rule(NamedTuple):
@@ -164,9 +186,13 @@ class Rule(NamedTuple):
     accepts: Callable[[str], bool] = bool
 
 
+# After an HTTP method comes a route, which is no folder.
+_PATH_START = r"(?<![\w}])(?<!GET |PUT )(?<!POST |HEAD )(?<!PATCH )(?<!DELETE )|(?<=\\[nt])"
+_USER_NAME = r"""([^\s/\\"':;,)<>*{]++)"""
+
 RULES = (
     Rule("bearer", re.compile(r"(?i:bearer)[ +]++([\w.~+/=%|:-]{3,}+)"), _not_a_word),
-    Rule("basic", re.compile(r"(?i:basic) ++([A-Za-z0-9+/]{6,}+=*+)"), _is_basic_credential),
+    Rule("basic", re.compile(r"(?i:basic) ++([A-Za-z0-9+/]{6,}+={0,2}+)"), _is_basic_credential),
     # A password may hold "@" and, though the RFC forbids it, "/", "?" or "#".
     Rule(
         "@",
@@ -176,6 +202,18 @@ RULES = (
         ),
     ),
     Rule("@", re.compile(r"://([A-Za-z0-9_-]{20,}+)(?::[\w-]{0,16}+)?@")),
+    Rule("@", re.compile(r":([^\s:@]{1,128}+)@(?:tcp|unix)\(")),  # Go's MySQL driver
+    Rule(
+        " -p",
+        re.compile(
+            r"""(?:(?:mysql|mariadb)[^\n|;]{0,128}? -p|(?:sshpass| login)[^\n|;]{0,128}? -p ?)"""
+            r"""(?:'([^'\n]++)|"([^"\n]++)|([^\s"']++))"""
+        ),
+    ),
+    Rule(  # SQL
+        " '",
+        re.compile(r" '(?i:(?<=password ')|(?<=identified by '))((?:[^'\n]|'')++)"),
+    ),
     Rule("curl ", re.compile(r""" (?:-u|--user)[ =]["']?[^\s:]{0,128}+:([^\s"']++)""")),
     Rule(
         "private key",
@@ -190,11 +228,11 @@ RULES = (
     ),
     Rule(
         "/home/",
-        re.compile(r"""(?:(?<![\w}])|(?<=\\[nt])|/var|/usr|/export)/home/([^\s/\\"':;,)<>*{]++)"""),
+        re.compile(rf"(?:{_PATH_START}|/var|/usr|/export)/home/{_USER_NAME}"),
     ),
     Rule(
         "/users/",
-        re.compile(r"""(?:(?<![\w}])|(?<=\\[nt])|/[a-z]|/Data)/Users/([^\s/\\"':;,)<>*{]++)"""),
+        re.compile(rf"(?:{_PATH_START}|/[a-z]|/Data)/Users/{_USER_NAME}"),
     ),
     # A Windows user name may hold spaces, when a further backslash shows where it ends.
     Rule(
@@ -202,7 +240,7 @@ RULES = (
         re.compile(r"""\\(?i:users)\\++(?:([^\\/\r\n"':*]{1,64}+)(?=\\)|([^\s\\/"':;,)*]++))"""),
     ),
 )
-_RULES_FOR_WORDS = tuple(rule for rule in RULES if rule.needle.replace(" ", "").isalpha())
+_RULES_FOR_WORDS = tuple(rule for rule in RULES if set(rule.needle).isdisjoint("/\\@"))
 
 
 def rules_for(text: str) -> tuple[Rule, ...]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from opentelemetry.attributes import BoundedAttributes
@@ -22,6 +23,7 @@ from runspan.redaction.values import MAX_DEPTH, WITHHELD
 ALREADY_CLEAN = "_runspan_clean"
 """Set on a span of ours to `(redactor, attributes)`, so that those values are not read twice."""
 
+_NEVER_MASKED = frozenset({names.RUN_ID, "http.route"})  # a route such as /home/feed is no folder
 _IDENTIFIERS = frozenset(
     {names.REQUEST_MODEL, names.RESPONSE_MODEL, names.RESPONSE_ID, names.TOOL_CALL_ID}
 )
@@ -114,7 +116,7 @@ def mask_attributes(
     masked = {}
     mask_name = redactor.mask
     for key, value in (attributes or {}).items():
-        if key == names.RUN_ID:
+        if key in _NEVER_MASKED:
             masked[key] = value
         elif key in _IDENTIFIERS or key.startswith(names.USAGE_PREFIX):
             masked[key] = _mask_value(value, BUILT_IN, depth)
@@ -137,7 +139,12 @@ def _mask_value(value: Any, redactor: Redactor, depth: int) -> Any:
     if isinstance(value, Mapping):
         return mask_attributes(value, redactor, depth + 1)
     if isinstance(value, Sequence):
-        return tuple(_mask_value(item, redactor, depth + 1) for item in value)
+        return tuple(
+            MASK
+            if redactor.hides_argument(before, item)
+            else _mask_value(item, redactor, depth + 1)
+            for before, item in pairwise((None, *value))
+        )
     return WITHHELD
 
 

@@ -15,6 +15,7 @@ _LOOKAHEAD_FOR_EXTRA_PATTERNS = 4096
 _SHORTEST_SECRET_TEXT = 6
 _URL_COMPONENT = re.compile(r"[\w%+.~*/-]{12,}+(?:@\Z)?")
 _MAX_REMEMBERED = 16_384
+_OPTION = re.compile(r"--[\w-]{1,64}")
 _PERCENT_ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -43,8 +44,15 @@ class Redactor:
         """Whether `value` is a secret just because it is stored under `name`."""
         label = self.label_of(name)
         if label is Label.SECRET:
-            return value is not None and not isinstance(value, bool)
+            empty = value is None or isinstance(value, bool)
+            return not empty and not keys.is_working_directory(name, value)
         return label is Label.SUSPECT and isinstance(value, str) and keys.looks_generated(value)
+
+    def hides_argument(self, before: object, value: object) -> bool:
+        """Whether `value` follows a secret option in a command's list of arguments."""
+        if type(before) is not str or not before.startswith("--") or not _OPTION.fullmatch(before):
+            return False
+        return type(value) is str and not value.startswith("--") and self.hides(before, value)
 
     def mask(
         self,

@@ -5,9 +5,10 @@ import math
 import numbers
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, MappingView
 from enum import Enum
 from functools import lru_cache
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,6 +23,15 @@ _MORE = "…"
 _PROVIDER_ID = re.compile(r"(?:chatcmpl|cmpl|msg|resp|call|toolu|gen)[_-][\w-]{1,128}", re.ASCII)
 _SHORTEST_KNOWN_SECRET = 6
 _MAX_KNOWN_SECRETS = 32
+_ECHO_PREFIX = 128
+_MAX_RECORD_FIELDS = 32
+_ITEMS_OF_EACH_FIELD = 16
+# The key of a value, and the keys that may name it: {"name": "TOKEN", "value": …}.
+_NAMED_BY = {
+    "value": ("name", "key"),
+    "Value": ("Name", "Key"),
+    "ParameterValue": ("ParameterName", "ParameterKey"),
+}
 # Other classes are shown by name alone: repr() may run a query, block, or spell out a key.
 _PRINTABLE_MODULES = frozenset(
     {"datetime", "decimal", "fractions", "uuid", "pathlib", "ipaddress", "zoneinfo"}
@@ -89,7 +99,12 @@ class Cleaner:
         if type(value) is str:
             return self.text(value, limit, tuple(known) if known else ())
         characters = max(65_536, 4 * limit) if characters is None else characters
-        return _Walk(self, limit, items, characters, known, whole).clean(value, 0)
+        walk, withheld = _Walk(self, limit, items, characters, known, whole), self.withheld
+        cleaned = walk.clean(value, 0)
+        if walk.missed_an_echo:
+            self.withheld = withheld
+            cleaned = _Walk(self, limit, items, characters, known, whole).clean(value, 0)
+        return cleaned
 
 
 def _mask_name(redactor: Redactor | None, name: str) -> str:
@@ -105,8 +120,6 @@ _read_short_key = lru_cache(maxsize=4096)(_read_key)
 
 
 class _Walk:
-    __slots__ = ("characters", "cleaner", "items", "known", "limit", "open_containers", "whole")
-
     def __init__(
         self,
         cleaner: Cleaner,
@@ -123,6 +136,9 @@ class _Walk:
         self.known = known
         self.whole = whole
         self.open_containers: list[int] = []
+        self.texts: list[str] = []
+        self.missed_an_echo = False
+        """A text was cleaned before the name that shows it to hold a secret was reached."""
 
     def clean(self, value: Any, depth: int, unlabelled: bool = True) -> Any:
         self.items -= 1
@@ -131,6 +147,7 @@ class _Walk:
             if (redactor := self.cleaner.redactor) is None:
                 value = cut(value, self.limit)
             else:
+                self.texts.append(value)
                 known = tuple(self.known) if self.known else ()
                 value = redactor.mask(value, self.limit, unlabelled=unlabelled, known=known)
             self.characters -= len(value)
@@ -149,26 +166,28 @@ class _Walk:
             return "<too deep>"
         self.open_containers.append(id(value))
         try:
-            return self._mapping(value, depth) if kind is dict else self._other(value, depth)
+            if kind is dict:
+                return self._mapping(value, depth)
+            return self._other(value, depth, unlabelled)
         except Exception:  # the value's own code failed, or another thread changed it
             self.cleaner.withheld += 1
             return WITHHELD
         finally:
             self.open_containers.pop()
 
-    def _other(self, value: Any, depth: int) -> Any:
+    def _other(self, value: Any, depth: int, unlabelled: bool) -> Any:
         kind = type(value)  # isinstance() would ask a lazy proxy for its __class__, and wake it
-        if issubclass(kind, list | tuple | set | frozenset | deque):
+        if issubclass(kind, list | tuple | set | frozenset | deque | MappingView):
             if issubclass(kind, tuple) and hasattr(kind, "_fields"):
                 return self._mapping(dict(zip(value._fields, value, strict=True)), depth)
-            return self._sequence(value, depth)
+            return self._sequence(value, depth, unlabelled)
         if issubclass(kind, Mapping):
             return self._mapping(value, depth)
         if issubclass(kind, bytes | bytearray | memoryview):
             return f"<{len(value)} bytes>"
         if (fields := _fields_of(value)) is not None:
             return self._mapping(fields, depth)
-        return self.clean(_scalar_for(value), depth + 1)
+        return self.clean(_scalar_for(value), depth + 1, unlabelled)
 
     def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         cleaned: dict[str, Any] = {}
@@ -176,8 +195,14 @@ class _Walk:
         whole = self.whole if depth == 0 else _NO_KEYS
         for key, value in mapping.items():
             if self.items <= 0 or self.characters <= 0:
-                cleaned[_MORE] = f"+{len(mapping) - len(cleaned)} more"
-                break
+                if depth or len(mapping) > _MAX_RECORD_FIELDS:
+                    for name, clean in whole.items():
+                        if type(text := mapping.get(name)) is str:
+                            cleaned[name] = clean(cleaner, text)
+                    cleaned[_MORE] = f"+{len(mapping) - len(cleaned)} more"
+                    break
+                # One large argument or field must not crowd out those after it.
+                self.items, self.characters = _ITEMS_OF_EACH_FIELD, MAX_NAME_LEN
             if type(key) is not str:
                 key = (
                     key.decode("latin-1") if type(key) is bytes else str(self.clean(key, depth + 1))
@@ -188,11 +213,14 @@ class _Walk:
             self.characters -= len(name)
             if name in cleaned:  # two keys that mask or print alike
                 name = f"{name}#{len(cleaned)}"
-            if key == "value" and type(named := mapping.get("name", mapping.get("key"))) is str:
-                key, label = named, _read_key(redactor, named)[1]  # {"name": "TOKEN", "value": …}
             if key in whole and type(value) is str:
                 cleaned[name] = whole[key](cleaner, value)
-            elif label is _PLAIN:
+                continue
+            if key in _NAMED_BY:
+                first, second = _NAMED_BY[key]
+                if type(named := mapping.get(first, mapping.get(second))) is str:
+                    key, label = named, _read_key(redactor, named)[1]
+            if label is _PLAIN:
                 cleaned[name] = self.clean(value, depth + 1)
             elif redactor is not None and redactor.hides(key, value):
                 cleaned[name] = self._hide(value)
@@ -200,31 +228,63 @@ class _Walk:
                 cleaned[name] = self.clean(value, depth + 1, label is not Label.IDENTIFIER)
         return cleaned
 
-    def _sequence(self, sequence: Collection[Any], depth: int) -> list[Any]:
-        if type(sequence) is tuple and len(sequence) == 2 and self.cleaner.redactor:
-            key, value = sequence  # a header, as most HTTP libraries list them
-            if type(key) is str and self.cleaner.redactor.hides(key, value):
-                return [self.clean(key, depth + 1), self._hide(value)]
+    def _sequence(self, sequence: Collection[Any], depth: int, unlabelled: bool) -> list[Any]:
+        if type(sequence) is tuple and (header := self._secret_header(sequence, depth)):
+            return header
         cleaned: list[Any] = []
+        redactor = self.cleaner.redactor
+        before: object = None
         for item in sequence:
             if self.items <= 0 or self.characters <= 0:
                 cleaned.append(f"{_MORE}+{len(sequence) - len(cleaned)} more")
                 break
-            cleaned.append(self.clean(item, depth + 1))
+            if type(before) is str and redactor and redactor.hides_argument(before, item):
+                cleaned.append(self._hide(item))
+            elif type(item) is list and (header := self._secret_header(item, depth + 1)):
+                cleaned.append(header)
+            else:
+                cleaned.append(self.clean(item, depth + 1, unlabelled))
+            before = item
         return cleaned
+
+    def _secret_header(self, pair: Collection[Any], depth: int) -> list[Any] | None:
+        """Most HTTP libraries list headers as tuples, which JSON turns into lists in a list."""
+        if len(pair) == 2 and (redactor := self.cleaner.redactor):
+            key, value = pair
+            if type(key) is str and redactor.hides(key, value):
+                return [self.clean(key, depth + 1), self._hide(value)]
+        return None
 
     def _hide(self, value: object) -> str:
         self.items -= 1
         if self.known is not None:
-            remember_secret(self.known, value)
+            for secret in self._secrets_in(value):
+                if remember_secret(self.known, secret) and not self.missed_an_echo:
+                    start, end = secret[:_ECHO_PREFIX], self.limit + _ECHO_PREFIX
+                    self.missed_an_echo = any(text.find(start, 0, end) >= 0 for text in self.texts)
         return MASK
 
+    def _secrets_in(self, value: Any) -> Iterable[Any]:
+        """What may be echoed, of a value under a secret name."""
+        kind, redactor = type(value), self.cleaner.redactor
+        if kind is dict and redactor is not None:
+            entries = islice(value.items(), _MAX_KNOWN_SECRETS)
+            return [item for key, item in entries if type(key) is str and redactor.hides(key, item)]
+        if kind is list or kind is tuple:
+            return value[:_MAX_KNOWN_SECRETS]  # type: ignore[no-any-return]
+        if kind is str and value.startswith(("Bearer ", "Basic ", "Token ")):
+            return [value.partition(" ")[2]]
+        return [value]
 
-def remember_secret(known: set[str], value: object) -> None:
-    if type(value) is str and _SHORTEST_KNOWN_SECRET <= len(value) <= 4096:
-        if len(known) >= _MAX_KNOWN_SECRETS and value not in known:
-            known.pop()
-        known.add(value)
+
+def remember_secret(known: set[str], value: object) -> bool:
+    """Whether `value` is new to `known`, and long enough to be told from ordinary text."""
+    if type(value) is not str or not _SHORTEST_KNOWN_SECRET <= len(value) <= 4096 or value in known:
+        return False
+    if len(known) >= _MAX_KNOWN_SECRETS:
+        known.pop()
+    known.add(value)
+    return True
 
 
 def _fields_of(value: Any) -> dict[str, Any] | None:
