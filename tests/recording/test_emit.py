@@ -108,3 +108,16 @@ def test_init_again_replaces_the_default_and_doubles_nothing(backend, model_serv
     first, second = runspan.init(), runspan.init()
     model_server.openai().chat.completions.create(model="gpt-4o-mini", messages=[])
     assert (len(first.events), len(second.events), len(backend.spans)) == (0, 1, 1)
+
+
+def test_a_large_field_crowds_out_neither_the_type_nor_the_fields_after_it(tracer):
+    with runspan.run("support") as run:
+        run.record("llm_call", messages=list(range(3000)), usage={"input_tokens": 5})
+    tracer.emit({**dict.fromkeys(map(str, range(3000))), "type": "wide", "run_id": "mine"})
+    assert run.usage.input_tokens == 5
+    assert (tracer.events[1]["type"], tracer.events[1]["run_id"]) == ("wide", "mine")
+
+
+def test_the_largest_latency_is_kept(tracer):
+    tracer.emit({"type": "lookup", "latency_ms": 1.7e308})
+    assert tracer.events[0]["latency_ms"] == 1.7e308

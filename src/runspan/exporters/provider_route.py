@@ -21,6 +21,7 @@ from runspan.redaction.text import BUILT_IN, Redactor
 from runspan.spans import Attributes, Span
 
 _SEES_OUR_REQUEST = "_runspan_sees_our_request"
+_FIRST_NAME = "_runspan_first_name"
 _VERSION = metadata.version("runspan")
 
 
@@ -103,6 +104,7 @@ class ProviderRoute(Route):
             return context_under(parent), None
         if live.is_recording():
             setattr(live, ALREADY_CLEAN, (redactor, dict(attributes)))
+            setattr(live, _FIRST_NAME, name)
             if attributes.get(names.OPERATION) in names.MODEL_OPERATIONS:
                 setattr(live, _SEES_OUR_REQUEST, True)
                 current = trace.get_current_span()
@@ -123,7 +125,7 @@ class ProviderRoute(Route):
             live.add_event(event.name, event.attributes, event.time_ns)
         if span.error is not None:
             live.set_status(StatusCode.ERROR, span.error)
-        if getattr(live, "name", span.name) != span.name:
+        if getattr(live, _FIRST_NAME) != span.name:  # else the application may have renamed it
             live.update_name(span.name)
         live.end(span.end_ns)
 

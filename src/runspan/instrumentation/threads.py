@@ -1,4 +1,7 @@
-"""Keeps work that is handed to another thread in its run. No other context variable is copied."""
+"""Keeps work that is handed to another thread in its run, and pooled processes out of any.
+
+No other context variable is copied.
+"""
 
 import functools
 import threading
@@ -12,14 +15,20 @@ from runspan.recording.context import Frame, Resumable, current_frame, frame_var
 
 
 class _Loan(Frame):
-    """A thread may serve for ever, so it is in the run that started it only until that ends."""
+    """A thread may serve for ever, so it is in the run that started it only until that ends.
+
+    Outside a run, the same goes for a `suppress()` block.
+    """
 
     def __init__(self, lender: Frame) -> None:
         self.nest_in(lender)
         self.outer = None
+        self._lender = lender if lender.run is None else None
 
     @property
     def stale(self) -> bool:  # type: ignore[override]
+        if self._lender is not None:
+            return self._lender._token is None
         return self.run is None or self.run.ended
 
 
@@ -52,7 +61,7 @@ def _wrap_start(start: Any) -> Any:
     @functools.wraps(start)
     def start_in_run(thread: threading.Thread) -> Any:
         frame = current_frame()
-        if frame is not None and frame.run is not None and is_installed():
+        if frame is not None and (frame.run is not None or frame.muted) and is_installed():
             if not thread.name.startswith("runspan "):
                 _lend(thread, _Loan(frame))
         return start(thread)
@@ -71,7 +80,24 @@ def _lend(thread: threading.Thread, loan: _Loan) -> None:
     vars(thread)["run"] = run_on_loan
 
 
+def _wrap_forking(fork_workers: Any) -> Any:
+    """A forked worker would stay in the run for ever, and hold later runs' jobs to its limits."""
+
+    @functools.wraps(fork_workers)
+    def fork_outside_run(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        frame = current_frame()
+        has_threads = any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__)
+        if frame is None or has_threads or not is_installed():
+            return fork_workers(pool, *args, **kwargs)
+        with Resumable(None, otel_context.Context()):
+            return fork_workers(pool, *args, **kwargs)
+
+    return fork_outside_run
+
+
 PATCHES = [
+    Patch("concurrent.futures.process", "ProcessPoolExecutor.submit", _wrap_forking),
+    Patch("multiprocessing.pool", "Pool.__init__", _wrap_forking),
     Patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _wrap_submit),
     Patch("threading", "Thread.start", _wrap_start),
 ]

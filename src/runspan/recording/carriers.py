@@ -35,7 +35,7 @@ def trace_headers(carrier: object) -> dict[str, str]:
 def _pairs(carrier: Any) -> Iterable[Any]:
     if isinstance(carrier, str | bytes):
         return [("traceparent", carrier)]
-    if isinstance(carrier, Mapping) and isinstance(carrier.get("headers"), list | Mapping):
+    if isinstance(carrier, Mapping) and isinstance(carrier.get("headers"), list | tuple | Mapping):
         carrier = carrier["headers"]  # an ASGI scope, a Starlette request or a Lambda event
     if hasattr(carrier, "items"):
         return carrier.items()  # type: ignore[no-any-return]

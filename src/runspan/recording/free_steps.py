@@ -36,6 +36,8 @@ _MAX_FIELDS = 2000
 class FreeStep(Step):
     """A step of any type. One of type `llm_call` or `tool_call` counts toward its run."""
 
+    _changed = False
+
     def __init__(
         self,
         event: Mapping[str, Any],
@@ -58,12 +60,11 @@ class FreeStep(Step):
             self.run.ledger.admit_model_call(model, lambda: bool(self._price()), enforce=not end_ns)
         self.track()
         if self.records:
-            start_ns = max(1, end_ns - round(latency_ms(self.fields) * 1e6)) if end_ns else 0
+            start_ns = end_ns and end_ns - round(min(latency_ms(self.fields) * 1e6, end_ns - 1))
             if end_ns and isinstance(outer, EmittedRun):
                 start_ns = outer.start_of_step(start_ns)
             name, attributes, self.error = describe_step(self._type, self.fields)
             self.open(name, attributes, start_ns=start_ns)
-        self._changed = False
 
     def _clean(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         cleaned = self.cleaner.value(
@@ -137,35 +138,44 @@ class StepBlock(Block):
 
     def __init__(self, event: dict[str, Any]) -> None:
         self._event = event
-        self._step: FreeStep | None = None
+        self._steps: list[FreeStep] = []
 
     def __enter__(self) -> Self:
         if context.is_idle():
             return self
         frame = current_frame()
         try:
-            self._step = FreeStep(self._event, frame)
+            step = FreeStep(self._event, frame)
         except RunStopped:
             raise
         except Exception as error:
             tracer = context.tracer_for(frame)
             contain("starting a step", error, strict=tracer is not None and tracer.strict)
         else:
-            self._step.enter()
+            self._steps.append(step)
+            step.enter()
         return self
 
+    def _open_here(self) -> FreeStep:
+        """One block may be open in several tasks or threads at once, each with its own step."""
+        frame = current_frame() if len(self._steps) > 1 else None
+        while frame is not None and frame not in self._steps:
+            frame = frame.outer
+        return frame if isinstance(frame, FreeStep) else self._steps[-1]
+
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        step, self._step = self._step, None
-        if step is not None:
+        if self._steps:
+            self._steps.remove(step := self._open_here())
             step.leave()
             step.end(error)
 
     def set(self, **fields: object) -> None:
-        if self._step is not None:
+        if self._steps:
+            step = self._open_here()
             try:
-                self._step.update(fields)
+                step.update(fields)
             except Exception as error:
-                self._step.contain("adding fields to a step", error)
+                step.contain("adding fields to a step", error)
 
     def __setitem__(self, name: str, value: object) -> None:
         self.set(**{name: value})

@@ -26,6 +26,7 @@ class ToolCall(Call):
     """`layered` is for a framework that sees a call first: a `@tool` inside adds no span."""
 
     _yielded: list[Any] | None = None
+    _unkept_yields = 0
     _result: Any = None
     _status = names.SUCCESS
 
@@ -65,7 +66,9 @@ class ToolCall(Call):
 
     def yielded(self, item: Any) -> None:
         self._yielded = kept = self._yielded or []
-        if self.records and len(kept) < _KEPT_YIELDS:
+        if len(kept) == _KEPT_YIELDS:
+            self._unkept_yields += 1
+        elif self.records:
             kept.append(self._clean(item))
 
     def returned(self, result: Any, status: str = names.SUCCESS) -> None:
@@ -77,6 +80,8 @@ class ToolCall(Call):
         result, self._result = self._result, None
         if not self.records:
             return
+        if self._yielded and self._unkept_yields:
+            self._yielded.append(f"…+{self._unkept_yields} more")
         result = self._yielded if result is None else self._clean(result)
         if type(result) is str:
             self.attributes[names.TOOL_RESULT] = result

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import weakref
 from collections.abc import AsyncGenerator, Callable, Generator
+from types import CoroutineType
 from typing import Any, TypeVar
 
 from runspan.guard import contain
@@ -58,6 +60,8 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
             return function(*args, **kwargs)
         with _Running(call):
             result = function(*args, **kwargs)
+        if type(result) is CoroutineType:
+            return _continue_in(call, result)
         call.returned(result)
         return result
 
@@ -112,6 +116,26 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
     elif inspect.isasyncgenfunction(body):
         wrapper = async_generator
     return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+
+
+def _continue_in(call: Call, work: Any) -> Any:
+    """A plain decorator around an async function returns before any of the work is done."""
+
+    async def rest() -> Any:
+        with _Running(call):
+            result = await work
+        call.returned(result)
+        return result
+
+    def abandon() -> None:
+        if inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
+            work.close()
+            call.end(interrupted=True)
+
+    coroutine: Any = rest()
+    coroutine.__name__, coroutine.__qualname__ = work.__name__, work.__qualname__
+    weakref.finalize(coroutine, abandon).atexit = False
+    return coroutine
 
 
 class _Running:
