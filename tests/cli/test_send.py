@@ -129,6 +129,21 @@ def test_a_refusal_is_a_failure_that_names_its_cause(otlp_receiver, capsys, monk
     assert f"answered {status}" in capsys.readouterr().err
 
 
+def test_a_mistyped_endpoint_gets_its_remedy(otlp_receiver, capsys):
+    record()
+    assert main(["send", "--endpoint", otlp_receiver.url.removeprefix("http://")]) == 1
+    assert "must start with http://" in capsys.readouterr().err
+    otlp_receiver.status = 404
+    assert main(["send", "--endpoint", f"{otlp_receiver.url}/v1/traces"]) == 1
+    assert "so leave that out" in capsys.readouterr().err
+
+
+def test_json_lets_no_control_code_through(capsys):
+    record(name="a\x9b2J")
+    assert main(["send", "--json"]) == 0
+    assert "a\\u009b2J" in capsys.readouterr().out
+
+
 def test_nowhere_to_send_and_nothing_to_send(otlp_receiver, capsys):
     assert main(["send"]) == 1
     assert "no endpoint" in capsys.readouterr().err

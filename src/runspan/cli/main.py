@@ -26,18 +26,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="runspan", description="Tracing for LLM agents.")
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, (module_name, summary) in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        if words[:1] == [name]:
-            module = import_module(f"runspan.cli.{module_name}")
-            module.configure(command)
-    arguments = parser.parse_args(words)
-    if arguments.version:
-        print("runspan", import_module("importlib.metadata").version("runspan"))
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary, description=summary)
+    if not words or words[0] not in COMMANDS:
+        if parser.parse_args(words).version:
+            print("runspan", import_module("importlib.metadata").version("runspan"))
+        else:
+            parser.print_help()
         return 0
-    if arguments.command is None:
-        parser.print_help()
-        return 0
+
+    name, *rest = words
+    command, module = commands.choices[name], import_module(f"runspan.cli.{COMMANDS[name][0]}")
+    module.configure(command)
+    # Options may stand anywhere, but those after the program that `exec` runs are the program's.
+    arguments = command.parse_args(rest) if name == "exec" else command.parse_intermixed_args(rest)
 
     from runspan.guard import RunspanError
 
@@ -45,7 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = module.main(arguments)
         sys.stdout.flush()
     except RunspanError as error:
-        print(f"runspan: {error}", file=sys.stderr)
+        from runspan.devtools.wording import inert  # an error may quote a file or a server
+
+        print(f"runspan: {inert(error)}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # as under `| head`; this keeps the flush at exit quiet too
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -119,8 +119,8 @@ def note(text: str) -> None:
     print(f"runspan: {inert(text)}", file=sys.stderr)
 
 
-def print_json(value: Any) -> None:
-    _write(orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+def print_json(value: Any, *, indent: bool = True) -> None:
+    _write(orjson.dumps(value, option=orjson.OPT_INDENT_2 * indent | orjson.OPT_APPEND_NEWLINE))
 
 
 def print_json_array(items: Iterator[Any]) -> None:

@@ -5,25 +5,24 @@ import base64
 import hashlib
 import os
 import re
-import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-import orjson
-
 from runspan.cli import reading
+from runspan.cli.advice import with_advice
 from runspan.devtools.tree import TraceRun
-from runspan.exporters.batching import MAX_BATCH_BYTES, TooLarge, TryAgain
+from runspan.exporters.batching import MAX_BATCH_BYTES, NotTaken, TooLarge, TryAgain
 from runspan.exporters.otel import otlp_endpoint
 from runspan.guard import RunspanError
 from runspan.spans import Span
 
 if TYPE_CHECKING:
-    from runspan.exporters.otlp import OtlpSender
+    from runspan.exporters.otlp import Endpoint
 
 _PAUSES_SECONDS = (0.5, 2.0)
 _LONGEST_PAUSE_SECONDS = 60.0
@@ -109,17 +108,17 @@ def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
 
 
 def _send(batches: Iterable[list[Span]]) -> int:
-    from runspan.exporters.otlp import OtlpSender
+    from runspan.exporters.otlp import Endpoint, SpanConverter
 
-    sender, sent, rejected = OtlpSender(), 0, 0
-    try:
-        for batch in batches:
-            rejected += _deliver(sender, batch)
-            sent += len(batch)
-    except RunspanError as error:
-        raise RunspanError(f"{error}; {sent:,} spans had been sent" if sent else error) from None
-    finally:
-        sender.close()
+    converter, sent, rejected = SpanConverter(), 0, 0
+    with closing(Endpoint("traces")) as endpoint:
+        try:
+            for batch in batches:
+                rejected += _deliver(endpoint, converter.convert(batch))
+                sent += len(batch)
+        except NotTaken as error:
+            so_far = f"; {sent:,} spans had been sent" if sent else ""
+            raise RunspanError(with_advice(error, endpoint.protocol) + so_far) from None
     if rejected:
         raise RunspanError(f"the OTLP endpoint rejected {rejected:,} of {sent:,} spans")
     if sent:
@@ -127,18 +126,18 @@ def _send(batches: Iterable[list[Span]]) -> int:
     return sent
 
 
-def _deliver(sender: "OtlpSender", batch: list[Span], attempt: int = 0) -> int:
+def _deliver(endpoint: "Endpoint", batch: Sequence[Any], attempt: int = 0) -> int:
     """How many spans the endpoint rejected."""
     try:
-        return sender.send(batch)
+        return min(endpoint.export(batch), len(batch))
     except TooLarge:
         half = len(batch) // 2
-        return _deliver(sender, batch[:half]) + _deliver(sender, batch[half:]) if half else 1
+        return _deliver(endpoint, batch[:half]) + _deliver(endpoint, batch[half:]) if half else 1
     except TryAgain as error:
         if attempt == len(_PAUSES_SECONDS) or error.after > _LONGEST_PAUSE_SECONDS:
             raise
         time.sleep(max(error.after, _PAUSES_SECONDS[attempt]))
-        return _deliver(sender, batch, attempt + 1)
+        return _deliver(endpoint, batch, attempt + 1)
 
 
 def _print_json(batches: Iterable[list[Span]]) -> int:
@@ -156,7 +155,7 @@ def _print_json(batches: Iterable[list[Span]]) -> int:
         for resource in request["resourceSpans"]:
             for span in resource["scopeSpans"][0]["spans"]:
                 _write_ids_in_hex(span)
-        sys.stdout.buffer.write(orjson.dumps(request, option=orjson.OPT_APPEND_NEWLINE))
+        reading.print_json(request, indent=False)
         printed += len(batch)
     return printed
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runspan.bootstrap import instrument
+from runspan.cli.advice import with_advice
 from runspan.devtools.sources.opening import open_source
 from runspan.devtools.wording import inert
 from runspan.exporters.batching import NotTaken
@@ -28,7 +29,6 @@ from runspan.spans import Span
 
 _PATIENCE_SECONDS = 5.0
 _HEADER = re.compile(r"\s*([\w-]{1,40})\s*=[^=]")
-_USUAL_PORTS = {"grpc": ":4317", "http/protobuf": ":4318"}
 
 
 class Line(NamedTuple):
@@ -151,20 +151,7 @@ def _offer_span(address: str) -> Iterator[Line]:
             else:
                 yield Line(f"it took a test span: trace {span.trace_id} of the service {service}")
         except NotTaken as error:
-            yield Line(f"{error}{_hint(error, address, endpoint.protocol.lower())}", True)
-
-
-def _hint(error: NotTaken, address: str, protocol: str) -> str:
-    for other, port in _USUAL_PORTS.items():
-        if other != protocol and re.search(rf"{port}(/|$)", address):
-            return f"; port {port[1:]} usually needs OTEL_EXPORTER_OTLP_PROTOCOL={other}"
-    if error.status in (401, 403, "UNAUTHENTICATED", "PERMISSION_DENIED"):
-        return "; check OTEL_EXPORTER_OTLP_HEADERS"
-    if error.status == 404:
-        if os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
-            return "; OTEL_EXPORTER_OTLP_TRACES_ENDPOINT is used as it is, so end it in /v1/traces"
-        return "; /v1/traces is added to OTEL_EXPORTER_OTLP_ENDPOINT, so leave that out"
-    return ""
+            yield Line(with_advice(error, endpoint.protocol), True)
 
 
 def _metrics() -> Iterator[Line]:
