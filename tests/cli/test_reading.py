@@ -54,6 +54,7 @@ def test_a_run_and_a_source_come_in_either_order(command):
         (["t.jsonl"], "second"),
         (["fi", "t.jsonl"], "first"),
         (["t.jsonl", "fi"], "first"),
+        (["fi", "--json", "t.jsonl"], "first"),
     ]:
         assert command("show", *words, "--json")["run_id"] == run_id
     command("show", "absent.jsonl", status=1)
@@ -103,6 +104,7 @@ def test_trace_text_stays_text_and_fits_the_terminal(command, words):
     printed = command(*words.split(), "t.jsonl")
     assert not set(printed) & set("\x1b\x07\x9b\u202e")
     assert max(map(cell_len, printed.splitlines())) <= 80
+    assert words != "diagnose" or " \n" not in printed
     assert words == "ls" or "[red]x[/oops]" in printed
 
 
@@ -118,10 +120,24 @@ def test_stats_and_diff(command):
     assert command("diff", "t.jsonl", "a", "c", "--json")["parting"] is None
 
 
+def test_an_agent_that_calls_itself_spends_each_token_once(command):
+    tracer = runspan.Tracer(exporters=[runspan.SpanStore()])
+    with tracer.run("planner"), tracer.run("planner"):
+        tracer.emit({"type": "llm_call", "model": "gpt-4o-mini", "usage": USAGE})
+    tracer.close()
+    (agent,) = command("stats", "--json")["agents"]
+    assert (agent["calls"], agent["total_tokens"]) == (2, 120)
+
+
+def test_a_tiny_cost_is_not_drawn_as_zero(command):
+    Path("t.jsonl").write_text(json.dumps({"type": "llm_call", "model": "m", "cost_usd": 1.6e-7}))
+    assert "<$0.000001" in command("stats", "t.jsonl")
+
+
 def test_diagnose_falls_back_on_the_findings_when_the_model_cannot_be_asked(command):
     write_runs(b="Bergen")
     assert "Tool weather failed" in command("diagnose", "t.jsonl", "--provider", "openai", status=1)
-    assert "OPENAI_API_KEY" in command.notes
+    assert command.notes.endswith("set OPENAI_API_KEY\n")
 
 
 def test_html_is_written_but_never_over_a_trace(command):

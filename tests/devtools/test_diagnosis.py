@@ -5,7 +5,14 @@ import threading
 import pytest
 
 import runspan
-from runspan.devtools import DiagnosisError, DoctorHook, TraceDiagnosis, diagnose_trace, prompt
+from runspan.devtools import (
+    DiagnosisError,
+    DoctorHook,
+    TraceDiagnosis,
+    TraceError,
+    diagnose_trace,
+    prompt,
+)
 from runspan.testing import ScriptedLLM
 from tests.support.model_server import Reply, chat_completion
 from tests.support.secrets import OPENAI_KEY, noise
@@ -82,6 +89,21 @@ def test_with_no_key_the_doctor_prints_the_findings(tracer, capsys):
     printed = capsys.readouterr().out
     assert "no model" in printed and "step 1, tool_failed" in printed and "Fix: " in printed
     assert "no route \\x1b[2J" in printed
+
+
+def test_the_doctor_says_once_that_it_is_shown_nothing(capsys):
+    hooks = [DoctorHook(runspan.Tracer())]
+    for _ in range(2):
+        runspan.Agent("untraced", ScriptedLLM(["Hi"]), hooks=hooks).run("go")
+    assert capsys.readouterr().out.count("not recorded") == 1
+
+
+def test_what_is_no_source_is_named():
+    with pytest.raises(TypeError, match=r"such as tracer\.events, not a Tracer"):
+        diagnose_trace(runspan.Tracer())
+    for text in ("~nobody-here/trace.jsonl", "a\0b"):
+        with pytest.raises(TraceError):
+            diagnose_trace(text)
 
 
 def test_the_doctors_own_failure_is_one_line_with_no_key(tracer, model_server, capsys):

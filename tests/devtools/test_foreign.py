@@ -58,6 +58,37 @@ def test_another_tracers_otlp_is_read(backend, layout):
     assert PASSWORD not in text and OPENAI_KEY not in text
 
 
+def read_back(backend):
+    with open_text(json.dumps(MessageToDict(encode_spans(backend.spans)))) as source:
+        return source.load()
+
+
+@pytest.mark.parametrize(
+    ("attributes", "code"),
+    [
+        ({OPERATION: "chat", "error.type": "401"}, "model_auth"),
+        ({OPERATION: "chat", "error.type": "429"}, "model_rate_limit"),
+        ({OPERATION: "execute_tool", "error.type": "timeout"}, "tool_failed"),
+        ({OPERATION: "retrieval", "gen_ai.retrieval.documents": "[]"}, "empty_retrieval"),
+    ],
+)
+def test_the_standard_attributes_alone_make_a_finding(backend, attributes, code):
+    backend.tracer.start_span("step", attributes=attributes).end()
+    assert [finding.code for finding in read_back(backend).findings] == [code]
+
+
+def test_calls_with_no_run_fail_with_the_request_around_them(backend):
+    embedding = {OPERATION: "embeddings", "gen_ai.request.model": "text-embedding-3-small"}
+    embedding |= {"gen_ai.provider.name": "openai", "gen_ai.usage.input_tokens": 1000}
+    with pytest.raises(ValueError), backend.tracer.start_as_current_span("GET /ask"):
+        backend.tracer.start_span("embeddings", attributes=embedding).end()
+        raise ValueError("no such user")
+    verdict = diagnose(run := read_back(backend))
+    assert (run.status, verdict.first_bad_step) == ("error", 2)
+    assert verdict.what_went_wrong == "The run raised ValueError: no such user"
+    assert run.cost_usd == pytest.approx(0.00002)
+
+
 def test_a_trace_with_no_agent_in_it_says_so(backend):
     backend.tracer.start_span("GET /health").end()
     with pytest.raises(TraceError, match="no span has gen_ai"):
@@ -116,6 +147,13 @@ def otlp_span(number, parent, **attributes):
     ids = {"traceId": TRACE, "spanId": f"{number:016x}", "parentSpanId": f"{parent:016x}"}
     times = {"startTimeUnixNano": "5", "endTimeUnixNano": "9"}
     return ids | times | {"name": "n", "kind": 1, "status": {"code": 2}, "attributes": listed}
+
+
+def test_runs_nested_past_the_limit_are_examined_but_not_listed():
+    spans = [otlp_span(n + 1, n, gen_ai__operation__name="invoke_agent") for n in range(100)]
+    with open_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})) as source:
+        listed = list(source.runs())
+    assert (len(listed), listed[0].step_count) == (64, 100)
 
 
 WHEN = {"timestamp": "2027-01-01T00:00:00+00:00"}

@@ -29,7 +29,7 @@ def main(arguments: argparse.Namespace) -> int:
                 raise DiagnosisError(f"pass --provider, or set one of {', '.join(KEY_VARIABLES)}")
         verdict = diagnose(run, llm)
     except DiagnosisError as error:
-        reading.note(str(error))
+        reading.note(str(error).replace("pass model=", "pass --model"))
         llm, status, verdict = None, 1, diagnose(run)
     if arguments.json:
         findings = [finding.to_dict() for finding in run.findings]

@@ -25,9 +25,12 @@ def client_from_environment(provider: str | None, model: str | None) -> Any:
     try:
         return LLMClient(provider, model)
     except ImportError:
-        raise DiagnosisError("asking a model needs: pip install 'runspan[devtools]'") from None
+        raise DiagnosisError(
+            "asking a model needs the extra, pip install 'runspan[devtools]'"
+        ) from None
     except ValueError as error:
-        raise DiagnosisError(str(error)) from None
+        # The rest of the client's advice names parameters that only its own callers have.
+        raise DiagnosisError(str(error).split(", or ")[0]) from None
 
 
 def diagnosed_by(llm: Any) -> str:

@@ -72,7 +72,7 @@ def _from_findings(run: TraceRun) -> TraceDiagnosis:
         return TraceDiagnosis(
             True, None, f"No step went wrong.{note}", "", "", "low" if note else "medium"
         )
-    what = f"{first.title}: {first.evidence}"
+    what = first.sentence
     last = next((each for each in reversed(run.findings) if each.outcome == FATAL), None)
     if first.outcome == RECOVERED and last is None:
         what += ". The run recovered."

@@ -42,7 +42,7 @@ def _difference(first: Node | None, second: Node | None) -> str | None:
     if first is None or second is None:
         return "length"
     if (first.kind, first.label) != (second.kind, second.label):
-        return "step"
+        return "the step taken"
     if first.span.status != second.span.status:
         return "status"
     ours, theirs = first.fields, second.fields

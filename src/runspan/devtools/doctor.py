@@ -44,12 +44,14 @@ class DoctorHook(Hook):
         self.tracer, self.severity = tracer, severity
         self._llm, self._provider, self._model = llm, provider, model
         self._slots = threading.Semaphore(_MAX_AT_ONCE)
-
-    def on_error(self, run: Run, error: BaseException) -> None:
-        if not run.spans:
-            _say("this run was not recorded: start it with tracer.run(), or call runspan.init()")
+        self._has_warned = False
 
     def on_run_end(self, run: Run) -> None:
+        if not run.spans:
+            if not self._has_warned:
+                self._has_warned = True
+                _say("this run was not recorded: give it the tracer, or call runspan.init()")
+            return
         try:
             source = SpanList([*run.spans, *self._nested_spans(run)])
             summary = next((each for each in source.runs() if each.run_id == run.run_id), None)
@@ -95,7 +97,7 @@ def _report(run: TraceRun, llm: Any) -> None:
     lines = [f"run {run.run_id[:8]} of {run.root.label} {ending}; diagnosed {diagnosed_by(llm)}"]
     if llm is None:
         lines += [
-            f"  [{f.severity}] step {f.step_index}, {f.code}: {f.title}: {f.evidence}"
+            f"  [{f.severity}] step {f.step_index}, {f.code}: {f.sentence}"
             for f in run.findings[:_MAX_LISTED]
         ]
     _say(*lines, *(f"  {label}: {text}" for label, text in wording.verdict_parts(verdict)))

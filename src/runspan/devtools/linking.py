@@ -1,6 +1,6 @@
 """Links loose spans into trees, making up for missing runs, parents and step numbers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
 from runspan import conventions as names
@@ -24,7 +24,7 @@ def link(spans: Iterable[Span]) -> list[Node]:
         if run.parent is None and outer and outer != run_id and outer in runs:
             run.parent = _tool_around(run.span, members[outer]) or runs[outer]
     for run_id, run in runs.items():
-        _number_steps(run, members[run_id])
+        _number_steps(run, {run: None} | dict.fromkeys(members[run_id]))
     kept = _parents_first([*runs.values(), *chain.from_iterable(members.values())])
     for node in sorted(kept, key=lambda node: node.span.start_ns):
         if node.parent is not None:
@@ -101,7 +101,15 @@ def _stand_in(run_id: str | None, own: list[Node], alone: bool) -> Node:
     span = Span(
         names.INVOKE_AGENT, spans[0].trace_id, f"run {name}", None, start_ns, end_ns, attributes
     )
-    return Node(span, None, name, "unfinished" if run_id else "no_run")
+    if run_id:
+        return Node(span, None, name, "unfinished")
+    # Where no run was traced, the request around the calls says how they turned out.
+    for node in own:
+        if node.parent is None and node.span.error is not None:
+            if node.event is None and names.OPERATION not in node.span.attributes:
+                span.error = node.span.error
+                attributes[names.ERROR_TYPE] = node.span.attributes.get(names.ERROR_TYPE, "_OTHER")
+    return Node(span, event_of(span), name, "no_run")
 
 
 def _tool_around(span: Span, candidates: list[Node]) -> Node | None:
@@ -114,7 +122,7 @@ def _tool_around(span: Span, candidates: list[Node]) -> Node | None:
     return max(around, key=lambda node: node.span.start_ns, default=None)
 
 
-def _number_steps(run: Node, own: list[Node]) -> None:
+def _number_steps(run: Node, own: Collection[Node]) -> None:
     for node in own:
         node.run_id = run.run_id
     events = [node.event for node in sorted(own, key=end_order) if node.event is not None]

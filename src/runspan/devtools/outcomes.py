@@ -77,6 +77,14 @@ class Finding:
         return said
 
     @property
+    def sentence(self) -> str:
+        """The title and the evidence, without naming an exception twice."""
+        title, evidence = self.title, self.evidence
+        if self.code == "run_exception":
+            evidence = evidence.removeprefix(title.rpartition(" ")[2]).removeprefix(": ")
+        return f"{title}: {evidence}" if evidence else title
+
+    @property
     def cause(self) -> str:
         return RULES[self.code].cause
 

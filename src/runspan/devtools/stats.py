@@ -47,18 +47,26 @@ class _Tally:
         return row | spending if spends else row
 
 
+def _is_within_itself(run: Node) -> bool:
+    """An agent that calls itself: the outer run's totals have this one's already."""
+    label, above = run.label, run.parent
+    while above is not None and not (above.span.is_run and above.label == label):
+        above = above.parent
+    return above is not None
+
+
 def statistics(runs: Iterable[TraceRun]) -> dict[str, list[dict[str, Any]]]:
     """`runs` are outermost. An agent's tokens and cost include those of the runs nested in it."""
     tables: dict[str, dict[str, _Tally]] = {
         kind: defaultdict(_Tally) for kind in ("model", "tool", "run")
     }
     for run in runs:
-        for node in run.nodes:
+        for node in [*run.root.runs(), *(step for step in run.steps if not step.span.is_run)]:
             if node.kind not in tables or node.state == "no_run":
                 continue
             tally = tables[node.kind][mask_name(node.label) or ""]
             tally.count(node)
-            if node.kind == "run":
+            if node.kind == "run" and not _is_within_itself(node):
                 whole = run if node is run.root else TraceRun.of(node)
                 partial = whole.usage_partial, whole.cost_partial
                 tally.spend(whole.total_tokens, whole.cost_usd, partial)

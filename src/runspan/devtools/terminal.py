@@ -7,7 +7,6 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
-from rich.table import Table
 from rich.text import Text
 
 from runspan import conventions as names
@@ -85,12 +84,14 @@ def print_table(
 
 
 def print_labelled(console: Console, parts: Iterable[tuple[str, str]], *, indent: int = 0) -> None:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="dim", no_wrap=True)
-    table.add_column(overflow="fold")
-    for label, text in parts:
-        table.add_row(Text(" " * indent + label), Text(inert(text)))
-    console.print(table)
+    labelled = [(" " * indent + label, Text(inert(text))) for label, text in parts]
+    size = max((cell_len(label) for label, _ in labelled), default=0) + 2
+    lines = [
+        [(set_cell_size("" if number else label, size), "dim"), (line.plain.rstrip(), "")]
+        for label, text in labelled
+        for number, line in enumerate(text.wrap(console, max(12, console.width - size)))
+    ]
+    print_lines(console, lines)
 
 
 def started(run: RunSummary, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:

@@ -15,12 +15,14 @@ from runspan.events.flat import Event, to_event
 from runspan.spans import Span
 from runspan.usage.tokens import Usage, count
 
+MAX_NESTING = 64
 _KINDS = {
     names.LLM_CALL: "model",
     names.TOOL_CALL: "tool",
     "rag_retrieve": "retrieval",
     "memory_search": "retrieval",
 }
+_DOCUMENTS = "gen_ai.retrieval.documents"
 _ENDINGS = {"stop": "answers", "tool_calls": "calls tools"}
 _BOOKKEEPING = frozenset(
     {"type", "run_id", "root_run_id", "step_index", "latency_ms", "timestamp"}
@@ -107,6 +109,17 @@ class Node:
             yield (node := waiting.pop())
             waiting += reversed(node.children)
 
+    def runs(self) -> Iterator[Node]:
+        """This run and those nested in it, to MAX_NESTING levels: each costs a walk to total."""
+        waiting = [(self, 0)]
+        while waiting:
+            node, level = waiting.pop()
+            if node.span.is_run:
+                level += 1
+                yield node
+            if level < MAX_NESTING:
+                waiting += [(child, level) for child in reversed(node.children)]
+
     def __repr__(self) -> str:
         return f"<Node {self.kind} {self.label!r}>"
 
@@ -138,6 +151,8 @@ def event_of(span: Span) -> Event | None:
     if event["type"] == names.TOOL_CALL and names.STEP_TYPE not in attributes:
         if names.TOOL_ARGUMENTS not in attributes:  # not captured, which is not the same as none
             event["params"] = None
+    if event["type"] == "rag_retrieve" and attributes.get(_DOCUMENTS) in ("[]", []):
+        event.setdefault("hits", 0)
     return event
 
 

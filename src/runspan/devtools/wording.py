@@ -33,6 +33,8 @@ def tokens(count: int | None, partial: bool = False) -> str:
 def dollars(cost: float | None, partial: bool = False) -> str:
     if cost is None:
         return "?"
+    if 0 < cost < 5e-7 and not partial:
+        return "<$0.000001"
     digits = 0 if cost == 0 else 2 if cost >= 1 else 4 if cost >= 0.001 else 6
     return f"${cost:,.{digits}f}{'+' * partial}"
 

@@ -131,8 +131,7 @@ class Source:
     def _summarize(self, group: str) -> list[RunSummary]:
         """Each run comes before those nested in it."""
         roots = [run for run in reversed(link(self._spans(group))) if run.parent is None]
-        nodes = [node for root in roots for node in root.walk() if node.span.is_run]
-        return [TraceRun.of(node).summary() for node in nodes]
+        return [TraceRun.of(node).summary() for root in roots for node in root.runs()]
 
     def _masked(self, group: str) -> Iterable[Span]:
         known: set[str] = set()

@@ -1,6 +1,7 @@
 """Reads spans that any tracer wrote, as OTLP/JSON or as Jaeger's JSON download."""
 
 import base64
+import re
 import string
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -218,16 +219,31 @@ def _standardize(span: Span) -> Span:
         attributes[f"{names.FIELDS}.cut"] = attributes.pop(names.FIELDS)
     if names.RUN_ID not in attributes and names.COST_USD not in attributes:
         _add_list_price(attributes)
-    if span.error is not None:
-        raised = [each.attributes for each in span.events if each.name == names.EXCEPTION_EVENT]
-        last = raised[-1] if raised else {}
-        span.error = span.error or str(last.get(names.EXCEPTION_MESSAGE, ""))
-        attributes.setdefault(names.ERROR_TYPE, last.get(names.EXCEPTION_TYPE, "_OTHER"))
+    _standardize_failure(span)
     return span
 
 
+def _standardize_failure(span: Span) -> None:
+    attributes = span.attributes
+    # The conventions set `error.type` only on a failure, and some tracers set no status beside it.
+    if span.error is None and not (
+        names.OPERATION in attributes and attributes.get(names.ERROR_TYPE)
+    ):
+        return
+    raised = [each.attributes for each in span.events if each.name == names.EXCEPTION_EVENT]
+    last = raised[-1] if raised else {}
+    kind = str(attributes.setdefault(names.ERROR_TYPE, last.get(names.EXCEPTION_TYPE, "_OTHER")))
+    message = span.error or str(last.get(names.EXCEPTION_MESSAGE, ""))
+    span.error = message.removeprefix(f"{kind.rpartition('.')[2]}: ")  # as Python's SDK writes it
+    if re.fullmatch("[45][0-9][0-9]", kind):
+        attributes.setdefault(names.HTTP_STATUS, int(kind))
+
+
 def _add_list_price(attributes: Attributes) -> None:
-    usage = Usage.from_attributes(attributes)
+    no_output = (
+        {names.OUTPUT_TOKENS: 0} if attributes.get(names.OPERATION) == names.EMBEDDINGS else {}
+    )
+    usage = Usage.from_attributes(no_output | attributes)
     if attributes.get(names.OPERATION) in names.MODEL_OPERATIONS and usage.input_tokens:
         asked = (names.PROVIDER, names.RESPONSE_MODEL, names.REQUEST_MODEL)
         provider, *models = (as_id(attributes.get(name)) for name in asked)

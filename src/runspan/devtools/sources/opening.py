@@ -62,7 +62,10 @@ def open_source(source: Given = None, *, progress: Progress | None = None) -> So
     if source == "-":
         return _open_file("standard input", _copy("standard input", sys.stdin.buffer), progress)
     if isinstance(source, str | os.PathLike):
-        return _open_path(Path(source).expanduser(), progress)
+        return _open_path(Path(os.path.expanduser(source)), progress)
+    if isinstance(source, io.IOBase) or not isinstance(source, Iterable):
+        wanted = "a trace's text, a path, or a list of events such as tracer.events"
+        raise TypeError(f"a source is {wanted}, not a {type(source).__name__}")
     records: list[Any] = [source] if isinstance(source, Mapping) else list(source)
     if records and all(isinstance(record, Span) for record in records):
         return SpanList(records)
@@ -81,7 +84,7 @@ def is_url(text: str) -> bool:
 
 def _is_text(source: str) -> bool:
     start = source.lstrip("\ufeff \t\r\n")[:1]
-    if "\n" in source or not start or len(source) > _LONGEST_PATH:
+    if "\n" in source or "\0" in source or not start or len(source) > _LONGEST_PATH:
         return True
     return start in "{[" and not os.path.exists(source)
 

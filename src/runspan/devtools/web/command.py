@@ -4,6 +4,8 @@ import argparse
 import sys
 from contextlib import suppress
 
+from runspan.devtools.clients import client_from_environment
+from runspan.devtools.diagnosis import DiagnosisError
 from runspan.devtools.sources.base import Source
 from runspan.devtools.web.api import Api, Doctor
 from runspan.devtools.web.server import PageServer
@@ -52,16 +54,13 @@ def serve(source: Source, arguments: argparse.Namespace) -> None:
 def _doctor(arguments: argparse.Namespace) -> Doctor:
     if arguments.no_llm:
         return Doctor(None, "--no-llm was given")
-    from runspan.agent.client import LLMClient
-
     try:
-        llm = LLMClient(arguments.provider, arguments.model)
-    except ImportError:
-        return Doctor(None, "a model needs the extra, pip install 'runspan[devtools]'")
-    except ValueError as error:
-        # The client's advice names its own parameters, which a command line does not have.
-        reason = str(error).split(", or ")[0].replace("model=", "--model")
-        if not reason.startswith("no API key"):
+        llm = client_from_environment(arguments.provider, arguments.model)
+    except DiagnosisError as error:
+        reason = str(error).replace("model=", "--model")
+        if not reason.startswith(("no API key", "asking a model needs")):
             raise RunspanError(reason) from None
         return Doctor(None, reason.replace(": set", "; set"))
+    if llm is None:
+        raise RunspanError("--provider needs a name")
     return Doctor(llm, f"{llm.provider}/{llm.model}")
