@@ -45,6 +45,7 @@ def hostile_units():
     """Each literal that sets a rule off, followed by each thing that might keep it reading."""
     literals = [*keys.NEEDLES, *(rule.needle for rule in labelled.RULES), *PREFIXES]
     literals += ["-----BEGIN PRIVATE KEY", "/Users/", "--password", "curl -u ", "Basic "]
+    literals += ["curl -b a", "mysql -p", "login a ", "ENV ", "&quot;", "password: |\n ", "token\n"]
     return [literal + tail for literal in dict.fromkeys(literals) for tail in TAILS]
 
 

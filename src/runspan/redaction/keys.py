@@ -18,32 +18,19 @@ class Label(Enum):
 NEEDLES = (
     *("key", "token", "secret", "pass", "pw", "auth", "cred", "cookie"),
     *("sig", "sess", "jwt", "bearer", "code", "cvv", "otp", "connection"),
+    *("mnemonic", "phrase"),
 )
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET_ANYWHERE = re.compile(
     "password|passwd|passphrase|passcode|secret(?!ar|ion)|credential|authorization|cookie(?!cutter)"
-    "|connectionstring|(?:api|access|private)key(?!word|board)"
+    "|connectionstring|mnemonic$|(?:seed|recovery)phrase|(?:api|access|private)key(?!word|board)"
 )
 _SECRET_ENDING = re.compile(
     "(?:signing|encryption|master|license|subscription|account|app|application|auth|client"
     "|consumer|ssh|admin|functions|shared|hmac)key$"
 )
-_SECRET_LAST_WORDS = frozenset(
-    {
-        "pw",
-        "pwd",
-        "auth",
-        "bearer",
-        "jwt",
-        "cvv",
-        "otp",
-        "creds",
-        "sessionid",
-        "jsessionid",
-        "phpsessid",
-    }
-)
+_SECRET_LAST_WORD = re.compile("pwd?|auth|bearer|jwt|cvv|otp|creds|j?sessionid|phpsessid")
 _SUSPECT_LAST_WORDS = frozenset({"key", "sig", "signature", "session", "pass"})
 _OWNERS_OF_A_PASS = frozenset({"db", "user", "smtp", "mail", "admin", "redis", "ftp", "proxy"})
 _HARMLESS_TOKEN = re.compile(
@@ -79,7 +66,7 @@ def label_of(name: str) -> Label:
         return Label.SECRET
     if _ABOUT_A_SECRET.fullmatch(last):
         return Label.PLAIN
-    if last in _SECRET_LAST_WORDS or _SECRET_ANYWHERE.search(joined):
+    if _SECRET_LAST_WORD.fullmatch(last) or _SECRET_ANYWHERE.search(joined):
         return Label.SECRET
     if _SECRET_ENDING.search(joined):
         return Label.SECRET

@@ -215,6 +215,13 @@ RULES = (
         re.compile(r" '(?i:(?<=password ')|(?<=identified by '))((?:[^'\n]|'')++)"),
     ),
     Rule("curl ", re.compile(r""" (?:-u|--user)[ =]["']?[^\s:]{0,128}+:([^\s"']++)""")),
+    Rule("curl ", re.compile(r""" -b ["']?[\w.-]{1,64}+=([^"'\n]*?)(?=["'\n]| -| http|\Z)""")),
+    Rule("redis-cli", re.compile(r"""redis-cli[^\n|;]{0,128}? -a ["']?([^\s"']++)""")),
+    Rule("password", re.compile(r"""[Pp]assword\(\\?["']([^"'\\\n]++)""")),  # a setter
+    Rule(
+        "password", re.compile(r"login [^\s]{1,128}+\s{1,16}+password (\S++)"), _not_a_word
+    ),  # .netrc
+    Rule("env ", re.compile(r"ENV [A-Z_]{0,48}?(?:PASSWORD|SECRET|TOKEN|API_KEY) ++([^\s=]\S*+)")),
     Rule(
         "private key",
         re.compile(r"(-----BEGIN[A-Z0-9 ]{0,32} PRIVATE KEY(?s:.*?)(?:-----END[A-Z0-9 ]*+-*+|\Z))"),

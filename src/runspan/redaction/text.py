@@ -16,6 +16,7 @@ _SHORTEST_SECRET_TEXT = 6
 _URL_COMPONENT = re.compile(r"[\w%+.~*/-]{12,}+(?:@\Z)?")
 _MAX_REMEMBERED = 16_384
 _OPTION = re.compile(r"--[\w-]{1,64}")
+_ESCAPED_QUOTE = re.compile("&(?:quot|apos|#34|#39|#x2[27]);")
 _PERCENT_ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -122,6 +123,10 @@ class Redactor:
                 if "%" in word[0] and (decoded := unquote_plus(word[0])) != word[0]:
                     if self._find(decoded, False, decodings - 1):
                         hits.append(Hit(*word.span()))
+        if "&" in plain and decodings and _ESCAPED_QUOTE.search(plain):
+            # Backslashes keep every offset, and read as the escapes of nested JSON.
+            quoted = _ESCAPED_QUOTE.sub(lambda entity: '"'.rjust(len(entity[0]), "\\"), text)
+            hits += [Hit(start, end) for start, end, _ in self._find(quoted, False, 0)]
         return hits
 
 
