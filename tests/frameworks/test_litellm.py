@@ -215,9 +215,21 @@ def test_a_cached_answer_costs_nothing(model_server, tracer, to, monkeypatch):
     assert (len(model_server.requests), run.usage.total_tokens, len(run.events)) == (1, 120, 2)
 
 
-@pytest.mark.parametrize("function", ["completion", "acompletion"])
+@pytest.mark.parametrize("prefix", ["", "a"])
 @pytest.mark.parametrize("routed", [False, True])
-def test_a_limit_is_neither_wrapped_nor_retried(model_server, tracer, to, function, routed):
+@pytest.mark.parametrize(
+    ("function", "request_", "reply"),
+    [
+        ("completion", {"messages": MESSAGES}, chat_completion()),
+        ("text_completion", {"prompt": "a"}, chat_completion()),
+        ("responses", {"input": "a"}, replies.response()),
+        ("embedding", {"input": ["a"]}, replies.embeddings()),
+    ],
+)
+def test_a_limit_is_neither_wrapped_nor_retried(
+    model_server, tracer, to, prefix, routed, function, request_, reply
+):
+    model_server.replies(reply)
     checks = []
     limits = runspan.RunLimits(max_llm_calls=1, cancel=lambda: checks.append(1))
     deployments = [
@@ -225,19 +237,58 @@ def test_a_limit_is_neither_wrapped_nor_retried(model_server, tracer, to, functi
         for name in ("gpt-4o", "gpt-4o-mini")
     ]
     router = litellm.Router(deployments, num_retries=2, fallbacks=[{"gpt-4o": ["gpt-4o-mini"]}])
+    call = getattr(router if routed else litellm, prefix + function)
+    options = request_ | ({} if routed else to | {"num_retries": 2})
 
     async def twice():
         for _ in range(2):
-            call = getattr(router if routed else litellm, function)
-            await settled(
-                call(
-                    model="gpt-4o", messages=MESSAGES, **({} if routed else to | {"num_retries": 2})
-                )
-            )
+            await settled(call(model="gpt-4o", **options))
 
     with pytest.raises(runspan.RunLimitExceeded), runspan.run("test", limits=limits) as run:
         asyncio.run(twice())
-    assert (len(model_server.requests), len(checks), run.usage.total_tokens) == (1, 2, 120)
+    assert (len(model_server.requests), len(checks), run.usage.input_tokens) == (1, 2, 100)
+
+
+@pytest.mark.parametrize(
+    "way_in",
+    [
+        lambda: litellm.LiteLLM(max_retries=0).chat.completions.create,
+        lambda: litellm.completion_with_retries,
+    ],
+)
+def test_litellms_client_and_retry_helper_are_traced(model_server, tracer, to, way_in):
+    model_server.replies(replies.message())
+    with pytest.raises(runspan.RunLimitExceeded):
+        with runspan.run("test", limits=runspan.RunLimits(max_llm_calls=1)) as run:
+            for _ in range(2):
+                way_in()(model="anthropic/claude-sonnet-4-5", messages=MESSAGES, **to)
+    assert (len(model_server.requests), tokens(run.spans[0])) == (1, (100, 20))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("function", "model", "answers"),
+    [
+        ("acreate", "anthropic/claude-sonnet-4-5", (replies.message(), replies.message_stream())),
+        ("acreate", "gpt-4o-mini", (replies.response(), replies.response_stream())),
+        ("create", "gpt-4o-mini", (replies.response(), replies.response_stream())),
+        ("acreate", "groq/llama-3.3-70b-versatile", ROUTES["groq/llama-3.3-70b-versatile"][1:]),
+        ("create", "groq/llama-3.3-70b-versatile", ROUTES["groq/llama-3.3-70b-versatile"][1:]),
+    ],
+)
+def test_the_messages_interface(model_server, tracer, to, function, model, answers, stream):
+    model_server.replies(answers[stream])
+    create = getattr(litellm.anthropic.messages, function)
+
+    async def call():
+        reply = await settled(create(50, MESSAGES, model, stream=stream, **to))
+        if stream:
+            await chunks(reply) if function == "acreate" else list(reply)
+
+    with runspan.run("test") as run:
+        asyncio.run(call())
+    span, _ = run.spans
+    assert (span.status, tokens(span), run.cost_usd > 0) == ("success", (100, 20), True)
 
 
 def test_cancelling_stops_litellms_own_retries(model_server, tracer, to):

@@ -9,6 +9,7 @@ PROVIDERS = (
     Integration("boto3", "botocore.client", f"{__name__}.bedrock"),
     Integration("ollama", "ollama", f"{__name__}.ollama"),
     Integration("litellm", "litellm", f"{__name__}.litellm"),
+    Integration("litellm messages", "litellm.messages", f"{__name__}.litellm", "MESSAGES_PATCHES"),
     Integration("litellm router", "litellm.router", f"{__name__}.litellm", "ROUTER_PATCHES"),
     Integration(
         "litellm Rust router",

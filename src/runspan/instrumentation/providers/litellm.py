@@ -6,11 +6,14 @@ Each of its calls is a layer: where an SDK sees the request too, the two make on
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from runspan.instrumentation.driver import around, as_step, guarded, is_in_request, layers, like
+from runspan.instrumentation.framing import ServerSentEvents
 from runspan.instrumentation.hosts import server_at
 from runspan.instrumentation.patching import Patch, Wrap
+from runspan.instrumentation.providers.anthropic_messages import Messages
 from runspan.instrumentation.providers.openai_chat import ChatCompletions, Completions, Embeddings
 from runspan.instrumentation.providers.openai_responses import Responses
 from runspan.instrumentation.stopping import PAST_LAYERS
@@ -35,6 +38,10 @@ _letting_limits_out = around(PAST_LAYERS.way_out)
 class _LiteLLMCall(ObjectCall):
     reading = False
 
+    @cached_property
+    def _events(self) -> ServerSentEvents:
+        return ServerSentEvents(self.exchange)
+
     def returned(self, result: Any) -> None:
         if hasattr(result, "__next__") or hasattr(result, "__anext__"):
             guarded(self, self._follow, result)
@@ -57,6 +64,10 @@ class _LiteLLMCall(ObjectCall):
         end_with(stream, self)
 
     def document(self, item: Any) -> dict[str, Any] | None:
+        if isinstance(item, bytes):  # a Messages stream is passed on as it came
+            if self._inner is None:
+                self._events.feed(item)
+            return None
         document = as_dict(item)
         if not self.streaming:
             return document
@@ -142,10 +153,12 @@ def _closing(stream: Any) -> Iterator[None]:
     yield
 
 
-def _as_layer(exchange: type[Exchange], positional: tuple[str, ...]) -> Wrap:
+def _as_layer(exchange: type[Exchange], positional: tuple[str, ...], *, nests: bool = True) -> Wrap:
     def begin(frame: Frame | None, /, *args: Any, **kwargs: Any) -> _LiteLLMCall | None:
         # Each async function calls its sync twin, with a flag, to build the request.
         if is_in_request(frame) or any(kwargs.get(f"a{name}") is True for name in _FUNCTIONS):
+            return None
+        if not nests and isinstance(frame, _LiteLLMCall) and not frame.ended:
             return None
         request = dict(zip(positional, args, strict=False)) | kwargs
         request["model"], server = _route(request)
@@ -177,6 +190,14 @@ def _route(request: dict[str, Any]) -> tuple[object, Server]:
     )
 
 
+def _following(module: str, stream: str, reads: tuple[str, ...]) -> Iterator[Patch]:
+    for read in reads:
+        yield Patch(module, f"{stream}.{read}", _next)
+    for close in ("close", "aclose"):
+        yield Patch(module, f"{stream}.{close}", around(_closing), optional=True)
+
+
+_MESSAGES = "litellm.llms.anthropic.messages.native.streaming_iterator"
 _CHAT = "litellm.litellm_core_utils.streaming_handler"
 _RESPONSES = "litellm.responses.streaming_iterator"
 _STREAMS = [
@@ -191,12 +212,23 @@ PATCHES = [
         for name, reading in _FUNCTIONS.items()
         for prefix in ("", "a")
     ),
-    *(Patch(module, f"{name}.{read}", _next) for module, name, reads in _STREAMS for read in reads),
+    # The public functions choose between these and Rust. `LiteLLM` and the retry helpers do not.
     *(
-        Patch(module, f"{name}.{close}", around(_closing), optional=True)
-        for module, name, _ in _STREAMS
-        for close in ("close", "aclose")
+        Patch("litellm.main", prefix + name, _as_layer(*_FUNCTIONS[name], nests=False))
+        for name in ("completion", "embedding")
+        for prefix in ("", "a")
     ),
+    *(patch for stream in _STREAMS for patch in _following(*stream)),
+]
+# The sync twin serves only providers that it reaches through the functions above.
+MESSAGES_PATCHES = [
+    Patch(
+        "litellm.messages.dispatch",
+        "anthropic_messages",
+        _as_layer(Messages, ("max_tokens", "messages", "model")),
+        rebind=True,
+    ),
+    *_following(_MESSAGES, "AnthropicMessagesStreamingResponse", ("__anext__",)),
 ]
 # A Router would retry a refused call, fall back, and count it against the deployment.
 ROUTER_PATCHES = [
@@ -204,10 +236,8 @@ ROUTER_PATCHES = [
         "litellm.router", "Router.async_function_with_fallbacks", _letting_limits_out, optional=True
     )
 ]
+# Every endpoint passes through these, at first and again if its stream fails.
 RUST_ROUTER_PATCHES = [
-    Patch(
-        "litellm.router_rust.core", f"RustCore.{prefix}{name}", _letting_limits_out, optional=True
-    )
-    for name in _FUNCTIONS
-    for prefix in ("", "a")
+    Patch("litellm.router_rust.core", f"RustCore.{name}", _letting_limits_out)
+    for name in ("_run", "_run_sync")
 ]
