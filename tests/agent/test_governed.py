@@ -9,6 +9,7 @@ import runspan
 from runspan import LLMResponse, RunLimitExceeded, RunLimits, governed_chat
 from runspan.testing import ScriptedLLM
 from tests.support.model_server import USAGE, Reply, chat_completion, chat_stream
+from tests.support.provider_replies import embeddings
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
 
@@ -160,3 +161,17 @@ def test_a_stream_that_chat_returns_counts_once_it_is_read(tracer, model_server)
 def test_a_stream_that_cannot_be_followed_counts_1000_tokens():
     with pytest.raises(RunLimitExceeded), runspan.run("job", limits=RunLimits(max_tokens=1000)):
         ask(Answering(iter(["Hello"])))
+
+
+def test_an_embedding_on_the_way_is_a_call_of_its_own(tracer, model_server):
+    class Caching:
+        async def chat(self, messages):
+            client = model_server.openai()
+            client.embeddings.create(model="text-embedding-3-small", input="Hi")
+            return client.chat.completions.create(model="gpt-4o-mini", messages=messages)
+
+    model_server.replies(embeddings(), chat_completion())
+    with runspan.run("job") as run:
+        ask(Caching())
+    steps = [span.name for span in run.spans[:-1]]
+    assert steps == ["embeddings text-embedding-3-small", "chat gpt-4o-mini"]

@@ -13,6 +13,7 @@ import runspan
 from runspan import RunCancelled, RunLimitExceeded, RunLimits
 from runspan.recording import ledger
 from tests.support.model_server import Reply, chat_completion, chat_stream
+from tests.support.provider_replies import response
 
 ASK = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Hi"}]}
 CALL_COST = 0.000027  # the fake's 100 tokens in and 20 out
@@ -308,3 +309,11 @@ def test_init_without_instrumenting_is_respected(ask):
 def test_a_bad_limit_is_refused_by_name(given):
     with pytest.raises((TypeError, ValueError), match=next(iter(given))):
         RunLimits(**given)
+
+
+def test_a_background_response_counts_1000_tokens_out(model_server):
+    model_server.replies(response(status="queued", output=[], usage=None))
+    with pytest.raises(RunLimitExceeded), runspan.run("job", limits=RunLimits(max_tokens=1000)):
+        for _ in range(2):
+            model_server.openai().responses.create(model="gpt-4o-mini", input="a", background=True)
+    assert len(model_server.requests) == 1

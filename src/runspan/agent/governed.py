@@ -9,9 +9,8 @@ from runspan.agent.reply import LLMResponse, Message, as_messages, as_response
 from runspan.agent.waiting import SUSPENDING, Waiter
 from runspan.instrumentation.driver import guarded
 from runspan.instrumentation.providers.openai_chat import ChatCompletions
-from runspan.recording.content import BYTES_PER_TOKEN
 from runspan.recording.context import current_frame
-from runspan.recording.ledger import ASSUMED_TOKENS
+from runspan.recording.exchange import BYTES_PER_TOKEN
 from runspan.recording.model_call import ModelCall, Server
 from runspan.recording.runs import current_run
 from runspan.recording.tracer import Tracer
@@ -76,7 +75,7 @@ class _ClientCall(ModelCall):
             return
         try:
             if isinstance(result, Iterator | AsyncIterator):  # which we cannot read
-                self.exchange.output_bytes = ASSUMED_TOKENS * BYTES_PER_TOKEN
+                self.exchange.assume_output()
             elif result is not None:
                 guarded(self, self.exchange.read_reply, result)
         finally:

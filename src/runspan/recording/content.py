@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from runspan import conventions as names
-from runspan.recording.exchange import Message, Part, Prompt, text_part, utf8_size
+from runspan.recording.exchange import BYTES_PER_TOKEN, Message, Part, Prompt, text_part, utf8_size
 from runspan.redaction.text import Redactor
 from runspan.redaction.values import Cleaner
 from runspan.spans import Attributes
@@ -17,7 +17,6 @@ MAX_TEXT_LEN = 16_384
 MAX_ATTRIBUTE_LEN = 131_072
 """Once this much text is kept, the older messages keep only their first words."""
 MAX_MESSAGES = 1000
-BYTES_PER_TOKEN = 4
 _FIRST_WORDS = 64
 _COMMON_LABELS = ("text", "user", "assistant", "tool")
 _MAX_PARTS = 4000

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from runspan import conventions as names
+from runspan.recording.ledger import ASSUMED_TOKENS
 from runspan.usage.prices import Conditions
 from runspan.usage.tokens import Usage, as_dict, as_list
 
@@ -15,6 +16,7 @@ Message = dict[str, Any]
 Part = dict[str, Any]
 
 JSON_STRING = rb'("(?:[^"\\]++|\\.)*+")'
+BYTES_PER_TOKEN = 4
 MAX_KEPT_REPLY = 2**17
 _MAX_REPLY_PARTS = 512
 _SPELLINGS = {
@@ -79,7 +81,7 @@ def tool_result_part(call_id: object, response: object) -> Part:
 
 def media_part(modality: str, mime_type: object = None, uri: object = None) -> Part:
     """A link is kept. Inline data never is."""
-    if isinstance(uri, str) and not uri.startswith("data:"):
+    if isinstance(uri, str) and uri[:5].lower() != "data:":
         return {"type": "uri", "modality": modality, "mime_type": mime_type, "uri": uri}
     if isinstance(uri, str):
         mime_type = mime_type or uri[5:100].partition(";")[0].partition(",")[0]
@@ -205,6 +207,10 @@ class Exchange:
         details = as_dict(error)
         kind = details.get("status") or details.get("code") or details.get("type") or "_OTHER"
         self.error = str(kind), str(details.get("message") or error)
+
+    def assume_output(self) -> None:
+        """For an answer that we will never see, which a cap must count all the same."""
+        self.output_bytes = ASSUMED_TOKENS * BYTES_PER_TOKEN
 
     def forget_output(self) -> None:
         """For a stream that ends by repeating its whole answer."""

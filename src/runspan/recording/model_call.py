@@ -78,7 +78,7 @@ class ModelCall(Call):
         self._captures = self.records and self.tracer is not None and self.tracer.capture_content
         self._estimates = self.run is not None and self.run.ledger.caps_spending
         exchange.keeps_content = self._captures or self._estimates
-        if isinstance(outer, ModelCall) and outer.takes_inner_call():
+        if isinstance(outer, ModelCall) and outer.takes_inner_call(exchange):
             if (failed := outer._inner) is not None:
                 if self.run is not None:
                     self.run.ledger.enforce_clock()
@@ -94,10 +94,12 @@ class ModelCall(Call):
             self.contain("reading a model request", error)
         exchange.request = {}
 
-    def takes_inner_call(self) -> bool:
+    def takes_inner_call(self, inner: Exchange) -> bool:
         """A layer's retries are one call; a further request after an answer is another."""
         if not self.layered or self.ended:
             return False
+        if (inner.operation == names.EMBEDDINGS) != (self.exchange.operation == names.EMBEDDINGS):
+            return False  # as when a semantic cache looks up the prompt
         return self._inner is None or (self._inner.ended and self._inner._failed_ns > 0)
 
     def _outermost(self) -> ModelCall:
@@ -240,6 +242,8 @@ class ModelCall(Call):
         self._prompt_size = max(self._prompt_size, inner._prompt_size)
         inner.attributes.pop(names.STATUS, None)
         inner.attributes.pop(names.HTTP_STATUS, None)
+        if names.REQUEST_MODEL not in self.attributes and names.REQUEST_MODEL in inner.attributes:
+            self.name = f"{inner.exchange.operation} {inner.attributes[names.REQUEST_MODEL]}"
         self.attributes |= inner.attributes | self.attributes
         # The openai SDK says "openai" for any host that it does not know; a layer may know better.
         if not self.server.provider or inner.layered or inner.server.provider != "openai":

@@ -225,7 +225,7 @@ def test_an_earlier_reply_may_be_passed_back_as_the_sdks_own_object(model_server
 
 def test_a_huge_request_stays_bounded_and_valid(model_server):
     runspan.init(exporters=[], capture_content=True)
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 6_000_000}}
+    image = {"type": "image_url", "image_url": {"url": "DATA:image/png;base64," + "A" * 6_000_000}}
     messages = [{"role": "user", "content": f"{n} " + 'a "quoted" word ' * 300} for n in range(300)]
     tools = [
         {"type": "function", "function": {"name": f"tool_{n}", "description": "word " * 2000}}
@@ -239,6 +239,7 @@ def test_a_huge_request_stays_bounded_and_valid(model_server):
     kept = json.loads(get("gen_ai.input.messages"))
     assert (len(kept), len(json.loads(get("gen_ai.tool.definitions")))) == (301, 50)
     assert kept[-2]["parts"][0]["content"] == messages[-1]["content"]
+    assert kept[-1]["parts"][0]["content"] == "<image>"
     assert len(repr(run.spans[0])) < 400_000
 
 

@@ -29,7 +29,7 @@ def _last_text(state: object, roles: tuple[str, ...]) -> str | None:
             role, text = "user", last
         elif isinstance(last, dict):
             role, text = last.get("role", ""), last.get("content", "")
-        elif isinstance(last, tuple):
+        elif isinstance(last, tuple) and last:
             role, text = last[0], last[-1]
         else:
             role, text = getattr(last, "type", ""), getattr(last, "text", "")

@@ -185,8 +185,6 @@ class FrameworkModelCall(FrameworkStep, ModelCall):
         self._streamed |= inner._streamed
         for name in inner.attributes.keys() - {names.STATUS, names.HTTP_STATUS}:
             self.attributes.pop(name, None)
-        if model := inner.attributes.get(names.REQUEST_MODEL):
-            self.name = f"{inner.exchange.operation} {model}"
         super()._absorb(inner)
 
     def _listed_price(self) -> Price | None:

@@ -83,6 +83,8 @@ class Responses(OpenAIExchange):
             self.finish(as_dict(body.get("incomplete_details")).get("reason") or status)
         elif status in ("completed", "cancelled"):
             self.finish("stop" if status == "completed" else status)
+        elif status in ("queued", "in_progress"):  # in the background, where no cap sees its output
+            self.assume_output()
 
     def _read_item(self, position: object, item: dict[str, Any]) -> None:
         kind = item.get("type")
