@@ -120,6 +120,7 @@ PROVIDERS = {
 
 def make_call(provider, case):
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", LITELLM_LOCAL_MODEL_COST_MAP="True")
+    os.environ["LITELLM_OFFLINE_MODE"] = "true"
     streamed = {"short": False, "stream": True}[case]
     ask = PROVIDERS[provider](streamed)
     return (lambda: sum(1 for _ in ask())) if streamed else ask

@@ -23,7 +23,7 @@ for variable in [name for name in os.environ if name.startswith("OTEL_") or "API
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
-    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
+    LITELLM_OFFLINE_MODE="true",
     LANGSMITH_TRACING="false",
 )
 

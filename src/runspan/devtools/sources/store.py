@@ -2,8 +2,8 @@
 
 import os
 import sqlite3
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ def connect(path: Path) -> sqlite3.Connection:
     """Read-only. Where SQLite may not create its log's index, there is no writer to mind."""
     frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
     address = f"{path.absolute().as_uri()}?mode=ro&immutable={frozen:d}"
-    return sqlite3.connect(address, 2, uri=True)
+    return sqlite3.connect(address, 2, uri=True, check_same_thread=False)
 
 
 class StoreSource(Source):
@@ -43,6 +43,8 @@ class StoreSource(Source):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self._path = path.absolute()
+        self._connection: sqlite3.Connection | None = None
+        self._inode, self._lock = 0, threading.RLock()
         # A page that follows the store lists it again and again, and few trees have changed.
         summarize = super()._summarize
         self._summarize_once = lru_cache(_REMEMBERED)(lambda tree, revision: summarize(tree))
@@ -59,15 +61,26 @@ class StoreSource(Source):
         return self._summarize_once(group, self._last_id(f"{_LAST_IN_TREE} ?", group))
 
     def _query(self, query: str, values: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
-        if not self._path.exists():
-            return []
         try:
-            with closing(connect(self._path)) as connection:
-                return connection.execute(query, values).fetchall()
+            with self._lock:
+                # Connecting costs more than most queries, but the file may have been replaced.
+                if (inode := self._path.stat().st_ino) != self._inode:
+                    self.close()
+                self._connection, self._inode = self._connection or connect(self._path), inode
+                return self._connection.execute(query, values).fetchall()
+        except FileNotFoundError:
+            return []
         except sqlite3.Error as error:
+            self.close()
             if "no such table" in str(error):  # its first writer has only just created it
                 return []
             raise TraceError(f"cannot read {self.name}: {error}") from None
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection is not None:
+                self._connection.close()
+            self._connection = None
 
     def _groups(self, wanted: Filter) -> Iterator[str]:
         values = {
