@@ -128,6 +128,7 @@ def test_a_stream_left_early_is_recorded_once(spans, llm, model_server):
     stream = Agent("helper", llm, tracer=spans.tracer).stream_run("go")
     next(stream)
     stream.close()
+    assert len(spans.all) == 2
     agentmaker.core.aio.close_sync_loop()
     assert spans.outline() == [f"{line} [interrupted]" for line in TREE[:2]]
 

@@ -1,9 +1,10 @@
 import asyncio
+import gc
 import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
 import openai
@@ -317,3 +318,16 @@ def test_a_background_response_counts_1000_tokens_out(model_server):
         for _ in range(2):
             model_server.openai().responses.create(model="gpt-4o-mini", input="a", background=True)
     assert len(model_server.requests) == 1
+
+
+def test_a_stream_dropped_because_of_a_limit_still_ends(tracer, model_server):
+    def open_two():
+        create = model_server.openai().chat.completions.create
+        first = create(model="gpt-4o-mini", messages=[], stream=True)
+        return first, create(model="gpt-4o-mini", messages=[], stream=True)
+
+    model_server.replies(chat_stream())
+    with suppress(RunLimitExceeded), runspan.run("job", limits=RunLimits(max_llm_calls=1)) as run:
+        open_two()
+    gc.collect()
+    assert [event.get("status") for event in run.events if "model" in event] == ["interrupted"]

@@ -144,7 +144,7 @@ class _Use:
             result, failed = error, True
         # The tool may have caught a limit's error, or wrapped it in its own.
         if (refusal := ledger.last_refusal) is not None and refusal is not refused_before:
-            raise refusal
+            raise copy.copy(refusal)  # the ledger's own must not gain a traceback
         return result, failed
 
     def _describe(self, result: object) -> str:

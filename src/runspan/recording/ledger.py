@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import threading
 import time
@@ -196,7 +197,8 @@ class Ledger:
         self._refuse(RunLimitExceeded(message, "max_cost_usd", allowed))
 
     def _refuse(self, refusal: RunStopped, cause: Exception | None = None) -> NoReturn:
-        self._refusal = next(_refusal_order), refusal
+        # A copy has no traceback, whose frames would keep the caller's streams open for good.
+        self._refusal = next(_refusal_order), copy.copy(refusal)
         raise refusal from cause
 
     @property

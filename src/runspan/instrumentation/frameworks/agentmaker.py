@@ -44,6 +44,13 @@ def _ours(tracer: object) -> Tracer | None:
 
 class _AgentRun(FrameworkRun):
     _streamed: list[str] | None = None
+    last_call: Call | None = None
+
+    def settle(self, error: BaseException | None, interrupted: bool) -> None:
+        # agentmaker leaves an abandoned stream to its event loop, which may never run again.
+        if interrupted and self.last_call is not None:
+            self.last_call.end(interrupted=True)
+        super().settle(error, interrupted)
 
     def read_item(self, item: Any) -> None:
         self._streamed = pieces = self._streamed or []
@@ -131,6 +138,8 @@ class _TracedClient:
             fields=self._fields,
             tracer=tracer,
         )
+        if isinstance(frame, _AgentRun):
+            frame.last_call = call
         _recorded.set((names.LLM_CALL, call.tracer))
         return call
 

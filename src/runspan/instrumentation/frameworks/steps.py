@@ -46,9 +46,9 @@ class FrameworkStep(Call):
         guarded(self, self.read_item, item)
 
     def _raise_stop(self) -> None:
-        if self.stop is not None:
-            self.end(self.stop)
-            raise self.stop
+        if (stop := self.stop) is not None:
+            self.end(stop)
+            raise stop
 
     def end(
         self, error: BaseException | None = None, *, interrupted: bool = False, end_ns: int = 0
@@ -60,11 +60,11 @@ class FrameworkStep(Call):
             if "GraphBubbleUp" in kinds:
                 error, interrupted = None, "ParentCommand" not in kinds
         super().end(error, interrupted=interrupted, end_ns=end_ns)
-        self.caught = None
+        self.caught = self.stop = None  # their tracebacks may hold a stream, and so keep it open
 
 
 def _remember_stop(frame: Frame | None, error: BaseException) -> None:
-    if isinstance(error, RunStopped) and isinstance(frame, FrameworkStep):
+    if isinstance(error, RunStopped) and isinstance(frame, FrameworkStep) and not frame.ended:
         frame.stop = frame.stop or error
 
 
