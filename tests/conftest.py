@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,9 @@ from tests.support.otlp_receiver import OtlpReceiver
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+# A shell's background job ignores SIGINT, and so would every program that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Nothing here may call home, or follow the developer's own settings.
 for variable in [name for name in os.environ if name.startswith("OTEL_") or "API_KEY" in name]:

@@ -30,8 +30,6 @@ def serving(*arguments, log="server.log", **env):
             env=os.environ | env,
             stdout=output,
             stderr=output,
-            # A shell's background job ignores the signal, and its children would inherit that.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     try:
         deadline = time.monotonic() + 90
