@@ -86,6 +86,13 @@ async def raw_body(result):
         return [type(raw), raw.read()]
 
 
+async def proxied(response):
+    http = response.http_response
+    is_async = inspect.iscoroutinefunction(response.close)
+    _, *pieces = await chunks(http.aiter_raw() if is_async else http.iter_raw())
+    return [b"".join(pieces)]
+
+
 def asking(method, request, **more):
     return lambda client: attrgetter(method)(client)(**request, **more)
 
@@ -112,6 +119,7 @@ def _stainless_forms(resource, request, reply, stream, helpers=()):
         stream,
         partial(within, partial(part, "iter_lines", chunks)),
     )
+    yield "proxied", asking(lazy, streamed), stream, partial(within, proxied)
     if helpers:
         helper = asking(f"{resource}.stream", request)
         yield "parse", asking(f"{resource}.parse", request), reply, whole

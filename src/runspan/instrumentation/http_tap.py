@@ -11,7 +11,7 @@ from runspan.instrumentation.framing import Framing, read_body
 from runspan.recording.async_generators import first_step
 from runspan.recording.model_call import ModelCall
 
-_TAPPED = ("iter_bytes", "aiter_bytes", "close", "aclose")
+_TAPPED = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "close", "aclose")
 
 
 def watch_response(
@@ -54,6 +54,15 @@ class _Tap:
 
     def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
         return self._afollow(self._original("aiter_bytes")(*args, **kwargs), bool(args or kwargs))
+
+    def iter_raw(self, *args: Any, **kwargs: Any) -> Any:
+        # A proxy reads this way, and so does `iter_bytes`, which is followed already.
+        source = self._original("iter_raw")(*args, **kwargs)
+        return source if self._reading else self._follow(source, sized=True)
+
+    def aiter_raw(self, *args: Any, **kwargs: Any) -> Any:
+        source = self._original("aiter_raw")(*args, **kwargs)
+        return source if self._reading else self._afollow(source, sized=True)
 
     def _follow(self, source: Iterator[bytes], sized: bool) -> Iterator[bytes]:
         exchange, skim = self._framing.exchange, self._framing.skim
