@@ -395,3 +395,22 @@ def test_exiting_from_an_async_tool_leaves_later_runs_working():
 def test_misuse_is_named(attempt, message):
     with pytest.raises((TypeError, ValueError), match=message):
         attempt()
+
+
+def test_a_client_that_answers_with_anthropic_messages_has_its_tools_run():
+    from anthropic.types import Message
+
+    def message(block, stop_reason):
+        usage = {"input_tokens": 5, "output_tokens": 2}
+        head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "claude-haiku-4-5"}
+        return Message(**head, content=[block], stop_reason=stop_reason, usage=usage)
+
+    asks = {"type": "tool_use", "id": "toolu_1", "name": "double", "input": {"x": 21}}
+    replies = [message(asks, "tool_use"), message({"type": "text", "text": ANSWER}, "end_turn")]
+    llm = SimpleNamespace(chat=lambda messages, **options: replies.pop(0))
+    tracer = Tracer()
+
+    assert Agent("a", llm, tools=[double], tracer=tracer).run("go") == ANSWER
+    asked, used, answered = tracer.events
+    assert (used["tool"], used["params"]) == ("double", {"x": 21})
+    assert [asked["finish_reason"], answered["finish_reason"]] == ["tool_calls", "stop"]

@@ -1,5 +1,6 @@
 """What a model client's `chat` returns."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +26,7 @@ class LLMResponse:
 
 
 def as_response(reply: object) -> LLMResponse:
-    """Read text, a chat completion, or a dict or object with the fields of an `LLMResponse`."""
+    """Read text, a chat completion, an Anthropic message, or whatever has the same fields."""
     if isinstance(reply, LLMResponse):
         return reply
     if isinstance(reply, str):
@@ -33,15 +34,31 @@ def as_response(reply: object) -> LLMResponse:
     choices = _field(reply, "choices")
     choice = choices[0] if isinstance(choices, list) and choices else reply
     message = _field(choice, "message") or choice
+    content = _field(message, "content")
     return LLMResponse(
-        _text(_field(message, "content") or _field(message, "refusal")),
-        _field(choice, "finish_reason"),
+        _text(content or _field(message, "refusal")),
+        _field(choice, "finish_reason") or _field(choice, "stop_reason"),
         _field(reply, "model") or "",
         _plain(_field(reply, "usage")),
         _field(message, "reasoning_content"),
-        [_plain(call) for call in _field(message, "tool_calls") or ()] or None,
+        [_plain(call) for call in _field(message, "tool_calls") or ()] or _tool_uses(content),
         reply,
     )
+
+
+def _tool_uses(content: object) -> list[dict[str, Any]] | None:
+    return [
+        {
+            "id": _field(block, "id"),
+            "type": "function",
+            "function": {
+                "name": _field(block, "name"),
+                "arguments": json.dumps(_field(block, "input") or {}),
+            },
+        }
+        for block in (content if isinstance(content, list) else ())
+        if _field(block, "type") == "tool_use"
+    ] or None
 
 
 def as_messages(messages: object) -> list[Message]:
