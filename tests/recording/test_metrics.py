@@ -355,8 +355,10 @@ def test_closing_with_the_receiver_down_says_what_was_lost(init, receiver, monke
 def test_the_applications_meter_provider_is_flushed_as_a_worker_ends(receiver, tmp_path):
     (tmp_path / "worker.py").write_text(WORKER_WITH_A_PROVIDER)
     subprocess.run([sys.executable, "worker.py"], check=True, timeout=120)
-    (point,) = [point for point in all_points(receiver) if point.name == RUNS]
-    assert (point.resource["service.name"], point.data.count) == ("theirs", 1)
+    # Newer Pythons run a worker's atexit too, and the provider then repeats its running total.
+    points = [point for point in all_points(receiver) if point.name == RUNS]
+    totals = {(point.resource["service.name"], point.data.count) for point in points}
+    assert totals == {("theirs", 1)}
 
 
 WORKER_WITH_A_PROVIDER = """

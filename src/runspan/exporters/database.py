@@ -82,7 +82,10 @@ class Database:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch(0o600)
         connection = sqlite3.connect(
-            self.path or IN_MEMORY, PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+            self.path or IN_MEMORY,
+            timeout=PATIENCE_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             self._set_up(connection)

@@ -32,7 +32,7 @@ def connect(path: Path) -> sqlite3.Connection:
     """Read-only. Where SQLite may not create its log's index, there is no writer to mind."""
     frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
     address = f"{path.absolute().as_uri()}?mode=ro&immutable={frozen:d}"
-    return sqlite3.connect(address, 2, uri=True, check_same_thread=False)
+    return sqlite3.connect(address, timeout=2, uri=True, check_same_thread=False)
 
 
 class StoreSource(Source):
