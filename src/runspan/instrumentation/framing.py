@@ -10,9 +10,8 @@ import orjson
 from runspan.recording.exchange import Exchange
 
 MAX_BUFFERED_BYTES = 64 * 2**20
-_MAX_SKIMMED = 256
-_MAX_SKIMMED_BYTES = 2**14
-_EVENT_ENDS = (b"}\n\n", b"}\r\n\r\n")
+_MAX_SKIMMED_BYTES = 2**16
+_NEWLINE = ord("\n")
 
 
 class Framing:
@@ -52,6 +51,7 @@ class ServerSentEvents(Framing):
         super().__init__(exchange)
         self._unfinished = b""
         self._skimmed: list[bytes] = []
+        self._room = 0
         exchange.catch_up = self._read_skimmed
 
     def split(self, data: bytes) -> Sequence[bytes]:
@@ -60,52 +60,60 @@ class ServerSentEvents(Framing):
 
     def skim(self, data: bytes) -> bool:
         # Between chunks the SDK's own work empties the CPU's caches, so ours is done in batches.
-        if (
-            not self.exchange.first_output_ns
-            or len(self._skimmed) >= _MAX_SKIMMED
-            or len(data) > _MAX_SKIMMED_BYTES
-            or (data.find(b"\n\n", 0, -2) >= 0 and self.exchange.notable.search(data))
+        self._room = room = self._room - len(data)
+        # Two inner line breaks may mean several events, and are found sooner than a blank line.
+        if room < 0 or (
+            _NEWLINE in data[:-2].rpartition(b"\n")[0] and self.exchange.notable.search(data)
         ):
             return False
         self._skimmed.append(data)
         return True
 
     def _read_skimmed(self) -> None:
-        chunks, self._skimmed = self._skimmed, []
-        is_notable, plain = self.exchange.notable.search, []
-        may_fail = b'"error"' in b"".join(chunks)
-        for data in chunks:
-            is_whole = data.endswith(_EVENT_ENDS) and not (self._held_bytes or self._unfinished)
-            if is_whole and not is_notable(data) and not (may_fail and b'"error"' in data):
-                plain.append(data)
-            else:
-                self._read_plain(plain)
-                plain.clear()
-                self._read(data)
-        self._read_plain(plain)
+        data, self._skimmed = b"".join(self._skimmed), []
+        gap = b"\r\n\r\n" if b"\r" in data else b"\n\n"
+        if b'"error"' in data or (last_brace := data.rfind(b"}" + gap)) < 0:
+            self._read(data)
+            return
+        # Between `start` and `end` lie whole events.
+        end = last_brace + 1 + len(gap)
+        start = data.find(gap) + len(gap) if self._held_bytes or self._unfinished else 0
+        self._read(data[:start])
+        while notable := self.exchange.notable.search(data, start, end):
+            before, found, _ = data[start : notable.start()].rpartition(gap)
+            self._read_plain(before + found, gap)
+            begin, start = start + len(before + found), data.find(gap, notable.start()) + len(gap)
+            self._read(data[begin:start])
+        self._read_plain(data[start:end], gap)
+        self._read(data[end:])
 
-    def _read_plain(self, events: list[bytes]) -> None:
+    def _read_plain(self, events: bytes, gap: bytes) -> None:
         """Takes events that are only more of the answer, and so need no parsing one by one."""
         if not events or not self.exchange.keeps_content:
             return
-        data = b"".join(events)
-        texts = self.exchange.text_alone.findall(data)
-        if len(texts) == data.count(b"data:"):
+        texts = self.exchange.text_alone.findall(events)
+        if len(texts) == events.count(b"data:"):
             with suppress(orjson.JSONDecodeError):  # half of a surrogate pair
                 self.exchange.add_text("".join(orjson.loads(b"[%s]" % b",".join(texts))))
                 return
-        if len(texts) <= 1 or len(events) == 1:
-            self._read(data)
+        middle = events.find(gap, len(events) // 2) + len(gap)
+        if len(texts) <= 1 or not len(gap) <= middle < len(events):
+            self._read(events)
         else:  # something else, such as a ping, is among the text
-            self._read_plain(events[: len(events) // 2])
-            self._read_plain(events[len(events) // 2 :])
+            self._read_plain(events[:middle], gap)
+            self._read_plain(events[middle:], gap)
 
     def feed(self, data: bytes) -> None:
-        if self._skimmed:
+        if self.exchange.first_output_ns:
+            self._skimmed.append(data)
             self._read_skimmed()
-        self._read(data)
+        else:
+            self._read(data)
+        self._room = _MAX_SKIMMED_BYTES if self.exchange.first_output_ns else 0
 
     def _read(self, data: bytes) -> None:
+        if not data:
+            return
         if self._held_bytes or not data.endswith(b"\n"):
             # A last "\r" may be half of a line break.
             end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
