@@ -82,8 +82,11 @@ class _Tap:
                 data = await first_step(source)
                 while True:
                     self._reading, exchange.last_chunk_ns = False, time.time_ns()
-                    for piece in (data,) if skim(data) else self._read(data, sized):
-                        yield piece
+                    if skim(data):
+                        yield data
+                    else:
+                        for piece in self._read(data, sized):
+                            yield piece
                     self._reading = True
                     data = await anext(source)
 

@@ -45,8 +45,12 @@ class _Transcriber:
         return cleaned
 
     def parts(self, parts: list[Part]) -> list[Part]:
-        room = max(self._parts, 1)
+        room = self._parts
         self._parts -= len(parts)
+        if len(parts) == 1 and parts[0]["type"] == "text":  # most messages
+            if (text := parts[0].get("content")) is not None:
+                return [{"type": "text", "content": self._content(text)}]
+        room = max(room, 1)
         cleaned = list(map(self._part, parts[:room]))
         if len(parts) > room:
             cleaned.append(text_part(f"<{len(parts) - room} more parts>"))

@@ -135,7 +135,7 @@ class Exchange:
     error: tuple[str, str] | None = None
     """The type and message of an error that came inside a successful HTTP response."""
     catch_up: Callable[[], None] | None = None
-    """Reads the events that the stream's reader has put by."""
+    """Reads what was put by while the reply arrived. Called as the call ends."""
     from_cache = False
     """The client answered from a cache of its own, so nothing was spent."""
     finished = False

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _MAX_LISTED = 128
 _SHORTEST_REAL_KEY = 12  # local servers take placeholders such as "ollama", which are no secret
+_UNKNOWN = Charge(Usage(partial=True), None)
 
 
 class Server(NamedTuple):
@@ -271,7 +272,7 @@ class ModelCall(Call):
         try:
             refused = names.HTTP_STATUS in self.attributes or exchange.error is not None
             if exchange.usage is not None or exchange.first_output_ns or not refused:
-                charge = Charge(Usage(partial=True), None)
+                charge = _UNKNOWN
                 charge = self._charge(exchange)
         finally:
             if self.run is not None:

@@ -31,7 +31,7 @@ _SETTINGS = {
 
 
 class Messages(Exchange):
-    notable = re.compile(rb'_(?:start|tokens|reason)"')
+    notable = re.compile(rb'_(?:start|stop|tokens|reason)"')
     text_alone = re.compile(rb'"text_delta","text":%s' % JSON_STRING)
 
     def __init__(self, request: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """The format of the Gemini API and of Vertex AI. The caller adds `model` and `stream`."""
 
+from functools import partial
 from typing import Any
 
 from runspan import conventions as names
@@ -87,7 +88,7 @@ class GenerateContent(Exchange):
             self.fail(error)
         counts = as_dict(body.get("usageMetadata"))
         if "promptTokenCount" in counts:
-            self._read_usage(counts)
+            self.catch_up = partial(self._read_usage, counts)  # every chunk has running totals
             # The SDK runs the functions before it reads on, and the call must be paid for by then.
             self.finished = self._calls > 0 and self.is_complete
 
