@@ -1,7 +1,8 @@
 """CPU time that runspan adds through each interface, on small and large inputs.
 
 Run from the repository's root, with every provider SDK, langchain-openai and openai-agents
-installed: python -m benchmarks.features. Unless a row names a sink, the set-up is `init()`.
+installed: taskset -c 0 python -m benchmarks.features. Unless a row names a sink, the set-up is
+`init()`.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """CPU time that each tracer adds to one model call, OTLP/HTTP export included.
 
-Run from the repository's root: python -m benchmarks.overhead VENVS_FOLDER
+Run from the repository's root: taskset -c 0 python -m benchmarks.overhead VENVS_FOLDER
 """
 
 import argparse
@@ -17,7 +17,10 @@ from functools import partial
 from benchmarks import model_cases, peers, setups, twins
 
 CALLS_A_BATCH = {"short": 50, "long": 25, "stream": 8}
-OURS = ("runspan", "runspan_on_provider", "runspan_with_metrics", "runspan_with_store")
+OURS = (
+    *("official_floor", "runspan", "runspan_with_metrics", "runspan_with_meter_provider"),
+    *("runspan_with_store", "runspan_on_provider"),
+)
 
 
 def measure(setup, sdk, mode, case, content, batches):

@@ -52,6 +52,22 @@ def logfire(sdk, content):
     return logfire.force_flush
 
 
+def official_floor(sdk, content):
+    """No tracer: one stock span of eleven fixed attributes a request, and nothing read."""
+    provider = stock_provider()
+    start_span = provider.get_tracer("floor").start_span
+    attributes = {f"gen_ai.attribute_{number}": "value" for number in range(11)}
+    base = import_module(f"{sdk}._base_client").BaseClient
+    build_request = base._build_request
+
+    def traced(*args, **kwargs):
+        with start_span("chat", attributes=attributes):
+            return build_request(*args, **kwargs)
+
+    base._build_request = traced
+    return provider.force_flush
+
+
 def runspan(sdk, content):
     """Redaction and cost are on, as by default. No peer is set up to export metrics."""
     os.environ["OTEL_METRICS_EXPORTER"] = "none"
@@ -73,14 +89,15 @@ def runspan_on_provider(sdk, content):
     return provider.force_flush
 
 
-def runspan_with_store(sdk, content):
-    del os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"]
+def runspan_with_meter_provider(sdk, content):
+    from opentelemetry import metrics
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+    metrics.set_meter_provider(MeterProvider([InMemoryMetricReader()]))
     return runspan_with_metrics(sdk, content)
 
 
-def runspan_idle(sdk, content):
-    """Patched, with no tracer."""
-    import runspan
-
-    runspan.instrument()
-    return lambda: None
+def runspan_with_store(sdk, content):
+    del os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"]
+    return runspan_with_metrics(sdk, content)
