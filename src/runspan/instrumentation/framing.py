@@ -172,7 +172,7 @@ def open_aws_message(exchange: Exchange, message: Any) -> dict[str, Any] | None:
     return {header(":event-type"): payload}
 
 
-def read_body(exchange: Exchange, body: bytes) -> None:
+def read_body(exchange: Exchange, body: bytes | str) -> None:
     if (document := parse_object(body)) is not None:
         exchange.read_response(document)
 

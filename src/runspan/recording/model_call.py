@@ -211,7 +211,7 @@ class ModelCall(Call):
     def _catch_up(self) -> None:
         if self._inner is not None:
             self._inner._catch_up()
-        if (catch_up := self.exchange.catch_up) is not None:
+        while (catch_up := self.exchange.catch_up) is not None:
             self.exchange.catch_up = None
             try:
                 catch_up()

@@ -101,9 +101,9 @@ class Usage:
 
 def count(value: object) -> int | None:
     """`value` if it can be a number of tokens."""
-    if type(value) is float and value.is_integer():
-        value = int(value)
-    return value if type(value) is int and 0 <= value < 2**48 else None
+    if type(value) is int:
+        return value if 0 <= value < 2**48 else None
+    return count(int(value)) if type(value) is float and value.is_integer() else None
 
 
 def positive_counts(**values: object) -> dict[str, int] | None:

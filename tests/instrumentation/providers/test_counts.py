@@ -302,3 +302,21 @@ def test_a_long_stream_left_early_keeps_the_text_that_was_read(model_server):
 
     (message,) = json.loads(run.spans[0].attributes["gen_ai.output.messages"])
     assert message["parts"][0]["content"] == read == "".join(words[:499])
+
+
+def test_a_gemini_stream_left_early_has_the_last_totals_that_were_read(model_server, tracer):
+    model_server.replies(
+        event_stream(
+            [replies.gemini("a", finish=None, candidatesTokenCount=n) for n in range(1, 9)]
+        )
+    )
+    form = FORMS["Gemini streamed"]
+    client = form.connect(model_server.url)
+    with runspan.run("test") as run:
+        stream = form.ask(client)
+        for _ in range(5):
+            next(stream)
+        stream.close()
+
+    assert (run.usage.output_tokens, run.usage.partial) == (5, True)
+    assert [event["status"] for event in tracer.events] == ["interrupted"]

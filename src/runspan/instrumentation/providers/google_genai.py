@@ -3,13 +3,15 @@
 It speaks through httpx, requests or aiohttp, so the patches sit just above the three.
 """
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from runspan.instrumentation.driver import adapting, around, as_step, is_in_request, layers
-from runspan.instrumentation.framing import parse_object
+from runspan.instrumentation.framing import parse_object, read_body
 from runspan.instrumentation.hosts import server_at
 from runspan.instrumentation.patching import Patch
 from runspan.instrumentation.providers.gemini_content import EmbedContent, GenerateContent
@@ -28,13 +30,19 @@ _FORMATS: dict[str, type[Exchange]] = {
     "batchEmbedContents": EmbedContent,
     "predict": EmbedContent,
 }
+_MORE_THAN_TEXT = re.compile(r'(?:Reason|Call|groundingMetadata|error)"')
 
 
 class _GeminiCall(ObjectCall):
     attempt_failed_ns = 0
 
     def document(self, item: Any) -> dict[str, Any] | None:
-        return parse_object(item.body or "")
+        exchange, body = self.exchange, item.body or ""
+        if not exchange.first_output_ns or exchange.keeps_content or _MORE_THAN_TEXT.search(body):
+            return parse_object(body)
+        if "promptTokenCount" in body:  # running totals, of which only the last matter
+            exchange.catch_up = partial(read_body, exchange, body)
+        return None
 
 
 class _FunctionCall(ToolCall):
