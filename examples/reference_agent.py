@@ -1,6 +1,7 @@
 """A support agent with a hook, an approval, a budget and a trace. It runs with no key.
 
-For a real model, replace `llm` with `runspan.LLMClient("openai")`.
+Then run `runspan show .runspan/traces.jsonl`. For a real model, replace `llm` with
+`runspan.LLMClient("openai")`.
 """
 
 import runspan
