@@ -55,8 +55,8 @@ class ServerSentEvents(Framing):
         exchange.catch_up = self._read_skimmed
 
     def split(self, data: bytes) -> Sequence[bytes]:
-        *whole, rest = data.split(b"\n\n")
-        return [event + b"\n\n" for event in whole] + ([rest] if rest or not whole else [])
+        *whole, rest = data.split(gap := _gap_in(data))
+        return [event + gap for event in whole] + ([rest] if rest or not whole else [])
 
     def skim(self, data: bytes) -> bool:
         # Between chunks the SDK's own work empties the CPU's caches, so ours is done in batches.
@@ -71,7 +71,7 @@ class ServerSentEvents(Framing):
 
     def _read_skimmed(self) -> None:
         data, self._skimmed = b"".join(self._skimmed), []
-        gap = b"\r\n\r\n" if b"\r" in data else b"\n\n"
+        gap = _gap_in(data)
         if b'"error"' in data or (last_brace := data.rfind(b"}" + gap)) < 0:
             self._read(data)
             return
@@ -142,6 +142,10 @@ class ServerSentEvents(Framing):
             self._unfinished = data if chunk is None and len(data) < 2**16 else b""
             if chunk is not None:
                 self.exchange.read_chunk(chunk)
+
+
+def _gap_in(events: bytes) -> bytes:
+    return b"\r\n\r\n" if b"\r" in events and b"\n\n" not in events else b"\n\n"
 
 
 class AwsEventStream(Framing):

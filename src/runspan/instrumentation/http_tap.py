@@ -11,7 +11,7 @@ from runspan.instrumentation.framing import Framing, read_body
 from runspan.recording.async_generators import first_step
 from runspan.recording.model_call import ModelCall
 
-_TAPPED = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "close", "aclose")
+_TAPPED = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "close", "aclose", "__getstate__")
 
 
 def watch_response(
@@ -27,6 +27,24 @@ def watch_response(
     else:
         call.streaming = True
         _Tap(call, response, framing(call.exchange), may_split)
+
+
+class _Compressed(Framing):
+    def __init__(self, plain: Framing, decoder: Any) -> None:
+        super().__init__(plain.exchange)
+        self._plain, self._decoder = plain, decoder
+
+    def feed(self, data: bytes) -> None:
+        for piece in self._decode(data):
+            self._plain.feed(piece)
+
+    def _decode(self, data: bytes) -> Iterator[bytes]:
+        with suppress(Exception):  # a damaged body is for whoever decodes it to report
+            decoded = self._decoder.decode(data)
+            yield from (decoded,) if isinstance(decoded, bytes) else decoded  # httpx, or httpx2
+
+    def finish(self) -> None:
+        self._plain.finish()
 
 
 class _Tap:
@@ -56,13 +74,24 @@ class _Tap:
         return self._afollow(self._original("aiter_bytes")(*args, **kwargs), bool(args or kwargs))
 
     def iter_raw(self, *args: Any, **kwargs: Any) -> Any:
-        # A proxy reads this way, and so does `iter_bytes`, which is followed already.
-        source = self._original("iter_raw")(*args, **kwargs)
-        return source if self._reading else self._follow(source, sized=True)
+        return self._raw(self._original("iter_raw")(*args, **kwargs), self._follow)
 
     def aiter_raw(self, *args: Any, **kwargs: Any) -> Any:
-        source = self._original("aiter_raw")(*args, **kwargs)
-        return source if self._reading else self._afollow(source, sized=True)
+        return self._raw(self._original("aiter_raw")(*args, **kwargs), self._afollow)
+
+    def _raw(self, source: Any, follow: Callable[..., Any]) -> Any:
+        # A proxy reads this way, and so does `iter_bytes`, which is followed already.
+        if self._reading:
+            return source
+        guarded(self._call, self._expect_raw_bytes)
+        return follow(source, sized=True)
+
+    def _expect_raw_bytes(self) -> None:
+        response = self._response()
+        if encoding := response.headers.get("content-encoding"):
+            # A decoder has state, so the response's own is left alone.
+            twin = type(response)(200, headers={"content-encoding": encoding}, content=iter(()))
+            self._framing = _Compressed(self._framing, twin._get_content_decoder())
 
     def _follow(self, source: Iterator[bytes], sized: bool) -> Iterator[bytes]:
         exchange, skim = self._framing.exchange, self._framing.skim
@@ -111,6 +140,11 @@ class _Tap:
         if error is None:
             guarded(self._call, self._framing.finish)
         self._call.end(error)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The response's, so that a copy or a pickle of it has nothing of ours."""
+        state = self._original("__getstate__")()
+        return {name: value for name, value in state.items() if name not in _TAPPED}
 
     def close(self) -> None:
         close = self._original("close")

@@ -56,7 +56,8 @@ def stainless_patches(
     def watch(call: ModelCall, _client: Any, *, response: Any, stream: bool, **named: Any) -> None:
         if not response.is_success:  # middleware sees failed attempts too
             return
-        if not stream:
+        # A proxy may ask for a stream through `extra_body`, which the SDK does not look at.
+        if not stream and (not call.asked_for_stream or hasattr(response, "_content")):
             watch_response(call, response)
             return
         headers = named["options"].headers

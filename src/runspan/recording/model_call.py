@@ -74,7 +74,7 @@ class ModelCall(Call):
         self.exchange, self.server, self.layered = exchange, server, layered
         model = exchange.model()
         self.model = model if isinstance(model, str) else None
-        self._streamed = exchange.is_streamed()
+        self.asked_for_stream = exchange.is_streamed()
         self._requested_under = exchange.requested_under()
         self._captures = self.records and self.tracer is not None and self.tracer.capture_content
         self._estimates = self.run is not None and self.run.ledger.caps_spending
@@ -128,7 +128,7 @@ class ModelCall(Call):
                 attributes[names.SERVER_ADDRESS] = identifier(address)
             if port:
                 attributes[names.SERVER_PORT] = port
-            if self._streamed:
+            if self.asked_for_stream:
                 attributes[names.REQUEST_STREAM] = True
             if (messages := exchange.message_count()) is not None:
                 attributes[names.MESSAGE_COUNT] = messages
@@ -152,7 +152,7 @@ class ModelCall(Call):
 
     def _hold_for_stream(self) -> None:
         """A stream may never be finished, so its prompt counts toward caps from the start."""
-        if self._streamed and self._layer is None and self.run is not None:
+        if self.asked_for_stream and self._layer is None and self.run is not None:
             tokens, price = content.estimate_tokens(self._prompt_size), self._listed_price()
             cost = price.cost(Usage(tokens, 0)) if price else None
             self._held = Charge(Usage(), None, tokens, cost)
@@ -265,7 +265,7 @@ class ModelCall(Call):
             self._remember_key()
         if self._layer is not None:
             return
-        if exchange.usage and self._streamed and not exchange.finish_reasons:
+        if exchange.usage and self.asked_for_stream and not exchange.finish_reasons:
             # Running totals, cut short.
             exchange.usage.partial |= interrupted or bool(error or exchange.error)
         charge = None
@@ -336,7 +336,7 @@ class ModelCall(Call):
             attributes[names.FINISH_REASONS] = (names.INTERRUPTED if interrupted else names.ERROR,)
         if tools := exchange.called_tools():
             attributes[names.CALLED_TOOLS] = self._texts(tools)
-        if self._streamed and exchange.first_output_ns:
+        if self.asked_for_stream and exchange.first_output_ns:
             waited = max(0, exchange.first_output_ns - self.start_ns)
             attributes[names.TIME_TO_FIRST_CHUNK] = waited / 1e9
         if self._retries:

@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import json
+import pickle
 
 import openai
 import pytest
@@ -57,11 +58,12 @@ def test_streams_keep_their_type_and_report_usage_sync_and_async(model_server, t
     ] * 2
 
 
-@pytest.mark.parametrize("in_one_piece", [False, True])
+@pytest.mark.parametrize("cut", ["by event", "in one piece", "in one piece, CRLF"])
 @pytest.mark.parametrize("leave", ["break", "close", "drop", "never read"])
-def test_a_stream_left_early_is_interrupted(model_server, tracer, leave, in_one_piece):
+def test_a_stream_left_early_is_interrupted(model_server, tracer, leave, cut):
     reply = chat_stream()
-    model_server.replies(reply._replace(body=b"".join(reply.body)) if in_one_piece else reply)
+    body = b"".join(reply.body).replace(b"\n", b"\r\n" if "CRLF" in cut else b"\n")
+    model_server.replies(reply if cut == "by event" else reply._replace(body=body))
     with runspan.run("support") as run:
         stream = model_server.openai().chat.completions.create(**ASK, stream=True)
     if leave == "break":
@@ -80,6 +82,22 @@ def test_a_stream_left_early_is_interrupted(model_server, tracer, leave, in_one_
     assert (event["status"], event["finish_reason"]) == ("interrupted", "interrupted")
     assert (event["usage"], event["run_id"]) == (None, run.run_id)
     assert run.usage.partial
+
+
+def test_a_stream_asked_for_through_extra_body_has_its_usage(model_server, tracer):
+    model_server.replies(chat_stream())
+    completions = model_server.openai().chat.completions.with_streaming_response
+    with completions.create(**ASK, extra_body={"stream": True}) as response:
+        list(response.iter_lines())
+    assert [event["usage"] for event in tracer.events] == [USAGE]
+
+
+def test_an_open_streams_response_can_still_be_pickled(model_server, tracer):
+    model_server.replies(chat_stream())
+    stream = model_server.openai().chat.completions.create(**ASK, stream=True)
+    assert pickle.loads(pickle.dumps(stream.response)).headers == stream.response.headers
+    list(stream)
+    assert [event["usage"] for event in tracer.events] == [USAGE]
 
 
 def test_a_stream_that_breaks_is_a_failure(model_server, tracer):

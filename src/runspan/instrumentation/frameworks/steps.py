@@ -182,7 +182,7 @@ class FrameworkModelCall(FrameworkStep, ModelCall):
     def _absorb(self, inner: ModelCall) -> None:
         if inner.server.provider:
             self.server = inner.server
-        self._streamed |= inner._streamed
+        self.asked_for_stream |= inner.asked_for_stream
         for name in inner.attributes.keys() - {names.STATUS, names.HTTP_STATUS}:
             self.attributes.pop(name, None)
         super()._absorb(inner)
