@@ -8,7 +8,7 @@ import pytest
 import runspan
 from runspan import LLMResponse, RunLimitExceeded, RunLimits, governed_chat
 from runspan.testing import ScriptedLLM
-from tests.support.model_server import USAGE, Reply, chat_completion, chat_stream
+from tests.support.model_server import USAGE, Reply, chat_completion, chat_stream, event_stream
 from tests.support.provider_replies import embeddings
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
@@ -95,6 +95,47 @@ def test_usage_is_read_from_any_usual_reply_which_is_returned_as_it_is(tracer, r
     with runspan.run("job"):
         assert ask(Answering(reply)) is reply
     assert tracer.events[0]["usage"] == USAGE
+
+
+CACHED = {"cache_read_input_tokens": 1000, "cache_creation_input_tokens": 200}
+ANTHROPICS = {"input_tokens": 5, "output_tokens": 10} | CACHED
+COMPACTION = {"type": "compaction", "input_tokens": 1000, "output_tokens": 100}
+
+
+@pytest.mark.parametrize("way", ["governed_chat", "emit"])
+@pytest.mark.parametrize(
+    ("usage", "tokens", "cost"),
+    [
+        (ANTHROPICS | {"service_tier": "standard"}, 1215, 0.001215),
+        ({"prompt_tokens": 1205, "completion_tokens": 10} | CACHED, 1215, 0.001215),
+        (ANTHROPICS | {"cache_creation": {"ephemeral_1h_input_tokens": 200}}, 1215, 0.001665),
+        (ANTHROPICS | {"iterations": [COMPACTION]}, 2315, 0.005715),
+        (ANTHROPICS | {"service_tier": "priority"}, 1215, None),
+    ],
+    ids=["as sent", "as agentmaker adapts it", "one-hour cache", "compaction", "unlisted tier"],
+)
+def test_anthropics_usage_costs_the_same_without_its_sdk(tracer, way, usage, tokens, cost):
+    reply = {"model": "claude-sonnet-4-5", "usage": usage}
+    with runspan.run("job", limits=RunLimits(max_cost_usd=1)) as run:
+        if way == "emit":
+            tracer.emit({"type": "llm_call"} | reply)
+        else:
+            ask(SimpleNamespace(model=reply["model"], chat=lambda _: reply))
+        assert (run.usage.total_tokens, run.cost_usd) == (tokens, cost)
+        ask(Answering("The cap is still kept, by an estimate if need be"))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_agent_pays_for_the_tier_that_served_it_with_no_client_patched(model_server, stream):
+    tier = {"service_tier": "priority"}
+    chunk = {"choices": [{"delta": {"content": "Hello"}, "finish_reason": "stop"}], "usage": USAGE}
+    model_server.replies(event_stream([chunk | tier]) if stream else chat_completion() | tier)
+    llm, tracer = (
+        runspan.LLMClient("openai", api_key="x", base_url=model_server.url),
+        runspan.Tracer(),
+    )
+    assert "".join(runspan.Agent("a", llm, tracer=tracer).run("Hi", stream=stream)) == "Hello"
+    assert tracer.events[0]["cost_usd"] == 0.000045
 
 
 def test_a_plain_chat_method_works_too(tracer):

@@ -127,6 +127,7 @@ class _Assembly:
         reply = self._reply
         reply.model = chunk.get("model") or reply.model
         reply.usage = chunk.get("usage") or reply.usage
+        reply.service_tier = chunk.get("service_tier") or reply.service_tier
         choice = next(iter(chunk.get("choices") or ()), None) or {}
         reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
         delta = choice.get("delta") or {}

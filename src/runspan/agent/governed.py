@@ -10,7 +10,7 @@ from runspan.agent.waiting import SUSPENDING, Waiter
 from runspan.instrumentation.driver import guarded
 from runspan.instrumentation.providers.openai_chat import ChatCompletions
 from runspan.recording.context import current_frame
-from runspan.recording.exchange import BYTES_PER_TOKEN
+from runspan.recording.exchange import BYTES_PER_TOKEN, billing_in
 from runspan.recording.model_call import ModelCall, Server
 from runspan.recording.runs import current_run
 from runspan.recording.tracer import Tracer
@@ -35,25 +35,17 @@ class _ClientExchange(ChatCompletions):
             "reasoning_content": response.reasoning_content,
             "tool_calls": response.tool_calls,
         }
-        usage = _openai_usage(as_dict(response.usage))
+        usage = as_dict(response.usage)
         choice = {"message": message, "finish_reason": response.finish_reason}
-        self.read_response({"model": response.model, "usage": usage, "choices": [choice]})
+        envelope = {"model": response.model, "service_tier": response.service_tier, "usage": usage}
+        self.read_response(envelope | {"choices": [choice]})
+        if usage:
+            units, conditions = billing_in(usage)
+            self.billed_units = {**(self.billed_units or {}), **(units or {})}
+            self.billed_under = conditions or self.billed_under
         # A bare total cannot be priced, but a cap must count no less than it.
         stated = count(usage.get("total_tokens")) or 0
         self.output_bytes = max(self.output_bytes, stated * BYTES_PER_TOKEN)
-
-
-def _openai_usage(usage: dict[str, Any]) -> dict[str, Any]:
-    """Anthropic names its cache parts differently, and leaves them out of `input_tokens`."""
-    read = count(usage.get("cache_read_input_tokens")) or 0
-    written = count(usage.get("cache_creation_input_tokens")) or 0
-    if not read and not written:
-        return usage
-    return {
-        "prompt_tokens": (count(usage.get("input_tokens")) or 0) + read + written,
-        **usage,
-        "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
-    }
 
 
 class _ClientCall(ModelCall):

@@ -20,6 +20,7 @@ class LLMResponse:
     tool_calls: list[dict[str, Any]] | None = None
     raw: Any = field(default=None, repr=False, compare=False)
     """The SDK's own response, unless it was streamed."""
+    service_tier: str | None = None
 
     def __str__(self) -> str:
         return self.content
@@ -43,6 +44,7 @@ def as_response(reply: object) -> LLMResponse:
         _field(message, "reasoning_content"),
         [_plain(call) for call in _field(message, "tool_calls") or ()] or _tool_uses(content),
         reply,
+        _field(reply, "service_tier"),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from runspan import conventions as names
 from runspan.recording.ledger import ASSUMED_TOKENS
 from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, as_dict, as_list
+from runspan.usage.tokens import Usage, as_dict, as_list, positive_counts
 
 Message = dict[str, Any]
 """`{"role": ..., "parts": [...]}`, as the GenAI conventions shape it, and not yet cleaned."""
@@ -57,6 +57,18 @@ def settings_in(values: Mapping[str, Any], attributes: Mapping[str, str]) -> dic
 
 def conditions_in(**values: object) -> Conditions:
     return tuple([(name, value.lower()) for name, value in values.items() if type(value) is str])
+
+
+def billing_in(usage: Mapping[str, Any]) -> tuple[dict[str, int] | None, Conditions]:
+    """The further units and the conditions that Anthropic states beside its counts."""
+    get = usage.get
+    units = positive_counts(
+        cache_write_1h_tokens=as_dict(get("cache_creation")).get("ephemeral_1h_input_tokens"),
+        web_searches=as_dict(get("server_tool_use")).get("web_search_requests"),
+    )
+    return units, conditions_in(
+        service_tier=get("service_tier"), speed=get("speed"), inference_geo=get("inference_geo")
+    )
 
 
 def text_part(text: object, kind: str = "text") -> Part:

@@ -13,13 +13,14 @@ from runspan.guard import contain
 from runspan.recording import context
 from runspan.recording.context import Block, Frame, current_frame
 from runspan.recording.emitted_runs import EmittedRun, run_named_by
+from runspan.recording.exchange import billing_in
 from runspan.recording.ledger import Charge
 from runspan.recording.limits import RunStopped
 from runspan.recording.step import Step
 from runspan.redaction.text import cut
 from runspan.redaction.values import MAX_NAME_LEN, Cleaner, WholeKeys
-from runspan.usage.prices import CATALOGUE, Price
-from runspan.usage.tokens import Usage
+from runspan.usage.prices import CATALOGUE, Conditions, Price
+from runspan.usage.tokens import Usage, as_dict
 
 if TYPE_CHECKING:
     from runspan.recording.tracer import Tracer
@@ -79,12 +80,12 @@ class FreeStep(Step):
             self.fields |= self._clean(fields)
             self._changed = True
 
-    def _price(self) -> Price | None:
+    def _price(self, conditions: Conditions = ()) -> Price | None:
         model, provider = self.fields.get("model"), self.fields.get("provider")
         if type(model) is not str:
             return None
         book = self.tracer.prices if self.tracer else CATALOGUE
-        return book.find(provider if type(provider) is str else None, model)
+        return book.find(provider if type(provider) is str else None, model, conditions=conditions)
 
     def settle(self, error: BaseException | None, interrupted: bool) -> None:
         if error is not None and self.records:
@@ -101,16 +102,18 @@ class FreeStep(Step):
             self._charge()
 
     def _charge(self) -> None:
-        usage = Usage.from_dict(self.fields.get("usage"))
+        usage = Usage.from_dict(stated := self.fields.get("usage"))
         usage.partial = usage.input_tokens is None or usage.output_tokens is None
         cost = self.attributes.get(names.COST_USD)
-        if cost is None and not usage.partial and (price := self._price()):
-            if (cost := price.cost(usage)) is not None:
+        if cost is None and not usage.partial:
+            units, conditions = billing_in(as_dict(stated))
+            price = self._price(conditions)
+            if price and (cost := price.cost(usage, units)) is not None:
                 self.attributes[names.COST_USD] = cost
         if self.run is None:
             return
         charge = Charge(usage, cost)
-        if usage.partial and self.run.ledger.caps_spending:
+        if (usage.partial or cost is None) and self.run.ledger.caps_spending:
             charge = Charge.unseen(usage, cost, self._price(), total_tokens(self.fields) or 0)
         self.run.ledger.settle(charge)
 

@@ -77,12 +77,30 @@ class Usage:
         return cls(total, count(output), cache_read, cache_write)
 
     @classmethod
+    def from_anthropic(cls, counts: dict[str, Any]) -> "Usage":
+        get = counts.get
+        usage = cls.from_parts(
+            get("input_tokens"),
+            get("output_tokens"),
+            get("cache_read_input_tokens"),
+            get("cache_creation_input_tokens"),
+        )
+        usage.reasoning_tokens = count(as_dict(get("output_tokens_details")).get("thinking_tokens"))
+        for iteration in map(as_dict, as_list(get("iterations"))):
+            if iteration.get("type") == "compaction":  # billed, but not in the totals
+                usage += cls.from_anthropic(iteration | {"iterations": None})
+        return usage
+
+    @classmethod
     def from_dict(cls, usage: object) -> "Usage":
-        """Read OpenAI's two spellings, which the event dialects and compatible servers share."""
+        """Read OpenAI's two spellings, Anthropic's, or the mix of them that adapters write."""
         if not isinstance(usage, dict):
             return cls()
         get = usage.get
         inputs = as_dict(get("prompt_tokens_details") or get("input_tokens_details"))
+        read, written = get("cache_read_input_tokens"), get("cache_creation_input_tokens")
+        if not ("prompt_tokens" in usage or inputs or read is written is None):
+            return cls.from_anthropic(usage)
         outputs = as_dict(get("completion_tokens_details") or get("output_tokens_details"))
         input_tokens = count(get("prompt_tokens", get("input_tokens")))
         output_tokens = count(get("completion_tokens", get("output_tokens")))
@@ -90,11 +108,13 @@ class Usage:
         if total and input_tokens is not None and output_tokens is not None:
             # xAI and Gemini count reasoning in the total but not in the completion.
             output_tokens = max(output_tokens, total - input_tokens)
+        read = read or inputs.get("cached_tokens", get("prompt_cache_hit_tokens"))  # DeepSeek's
+        written = written or inputs.get("cache_write_tokens") or inputs.get("cache_creation_tokens")
         return cls(
             input_tokens,
             output_tokens,
-            count(inputs.get("cached_tokens", get("prompt_cache_hit_tokens"))),  # DeepSeek's name
-            count(inputs.get("cache_write_tokens") or inputs.get("cache_creation_tokens")),
+            count(read),
+            count(written),
             count(outputs.get("reasoning_tokens")),
         )
 

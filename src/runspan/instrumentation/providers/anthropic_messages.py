@@ -10,6 +10,7 @@ from runspan.recording.exchange import (
     Exchange,
     Part,
     Prompt,
+    billing_in,
     conditions_in,
     function_tool,
     media_part,
@@ -19,7 +20,7 @@ from runspan.recording.exchange import (
     tool_result_part,
 )
 from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
+from runspan.usage.tokens import Usage, as_dict, as_list, count
 
 _SETTINGS = {
     "max_tokens": names.MAX_TOKENS,
@@ -107,33 +108,9 @@ class Messages(Exchange):
     def _read_usage(self, given: object) -> None:
         # A stream gives running totals, and leaves out or nulls those that have not changed.
         self._counts |= {key: value for key, value in as_dict(given).items() if value is not None}
-        if not self._counts:
-            return
-        get = self._counts.get
-        usage = _usage(self._counts)
-        for iteration in map(as_dict, as_list(get("iterations"))):
-            if iteration.get("type") == "compaction":  # billed, but not in the totals
-                usage += _usage(iteration)
-        self.usage = usage
-        self.billed_units = positive_counts(
-            cache_write_1h_tokens=as_dict(get("cache_creation")).get("ephemeral_1h_input_tokens"),
-            web_searches=as_dict(get("server_tool_use")).get("web_search_requests"),
-        )
-        self.billed_under = conditions_in(
-            service_tier=get("service_tier"), speed=get("speed"), inference_geo=get("inference_geo")
-        )
-
-
-def _usage(counts: dict[str, Any]) -> Usage:
-    get = counts.get
-    usage = Usage.from_parts(
-        get("input_tokens"),
-        get("output_tokens"),
-        get("cache_read_input_tokens"),
-        get("cache_creation_input_tokens"),
-    )
-    usage.reasoning_tokens = count(as_dict(get("output_tokens_details")).get("thinking_tokens"))
-    return usage
+        if self._counts:
+            self.usage = Usage.from_anthropic(self._counts)
+            self.billed_units, self.billed_under = billing_in(self._counts)
 
 
 def _parts(content: object) -> list[Part]:
