@@ -3,11 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openai
 import pytest
 from rich.cells import cell_len
 
 import runspan
 from runspan.cli.main import main
+from tests.support.model_server import Reply, chat_stream, event_stream
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
 HOSTILE = "[red]x[/oops] \x1b]0;title\x07 \x9b2J \u202e 漢字\nnext"
@@ -127,6 +129,31 @@ def test_an_agent_that_calls_itself_spends_each_token_once(command):
     tracer.close()
     (agent,) = command("stats", "--json")["agents"]
     assert (agent["calls"], agent["total_tokens"]) == (2, 120)
+
+
+def test_cached_tokens_in_agentmakers_file_have_the_caches_price(command):
+    usage = {"prompt_tokens": 1205, "completion_tokens": 10, "total_tokens": 1215}
+    usage |= {"cache_read_input_tokens": 1000, "cache_creation_input_tokens": 200}
+    event = {"type": "llm_call", "model": "claude-sonnet-4-5", "usage": usage, "run_id": "r"}
+    Path("t.jsonl").write_text(json.dumps(event))
+    assert command("ls", "t.jsonl", "--json")[0]["cost_usd"] == 0.001215
+
+
+@pytest.mark.parametrize("source", ["t.jsonl", "t.db"])
+def test_a_stream_that_broke_off_has_unknown_tokens_and_a_refusal_none(
+    command, model_server, source
+):
+    tracer = runspan.init(exporters=[runspan.JsonlExporter("t.jsonl"), runspan.SpanStore("t.db")])
+    broken = chat_stream().body[:2] + event_stream([{"error": {"message": "Overloaded"}}]).body
+    expected = {}
+    for reply, tokens in ((Reply(broken), None), (Reply({}, 429), 0)):
+        model_server.replies(reply)
+        with pytest.raises(openai.APIError), runspan.run("r") as run:
+            list(model_server.openai().chat.completions.create(model="m", messages=[], stream=True))
+        expected[run.run_id] = tokens
+    tracer.close()
+    listed = command("ls", source, "--json")
+    assert {run["run_id"]: run["total_tokens"] for run in listed} == expected
 
 
 def test_a_tiny_cost_is_not_drawn_as_zero(command):

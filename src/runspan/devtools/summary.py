@@ -13,6 +13,9 @@ from runspan.usage.tokens import Usage, add_known, count
 
 NO_RUN = "no-run"
 """The id given to steps that name neither a run nor a trace."""
+_CACHE_COUNTS = frozenset(
+    {"prompt_cache_hit_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"}
+)
 
 
 @dataclass(slots=True)
@@ -63,8 +66,12 @@ class RunSummary:
                 if spent is not None:
                     cost += spent
                     priced += 1
-                # A provider does not bill a request that it refused.
-                billed += used is not None or event.get("status") != "error"
+                # A provider does not bill a request that it refused, but may one that broke off.
+                billed += (
+                    used is not None
+                    or event.get("status") != "error"
+                    or (event.get("finish_reason") == "error" and "http_status" not in event)
+                )
         self.step_count, self.llm_calls, self.tool_calls = len(events), model_calls, tool_calls
         self.total_tokens = tokens if counted or not billed else None
         self.cost_usd = round(cost * 1e12) / 1e12 if priced or not billed else None
@@ -130,7 +137,7 @@ def spending(event: Event) -> tuple[int | None, float | None]:
         return tokens, None
     inputs = given.get("prompt_tokens")
     if per_input and type(inputs) is int and 0 <= inputs <= tokens:
-        if not given.get("prompt_tokens_details") and "prompt_cache_hit_tokens" not in given:
+        if not given.get("prompt_tokens_details") and _CACHE_COUNTS.isdisjoint(given):
             return tokens, inputs * per_input + (tokens - inputs) * per_output
     return tokens, price.cost(Usage.from_dict(given))
 
