@@ -130,21 +130,17 @@ class _Use:
 
     async def _attempt(self, work: Callable[[], Any]) -> tuple[Any, bool]:
         """The tool's result or its exception, and whether it failed."""
-        ledger = self._run.ledger
-        refused_before = ledger.last_refusal
-        try:
-            result, failed = await self._waiter.call(work), False
-            if inspect.isgenerator(result):
-                result = await self._waiter.call(partial(list, result))
-            elif inspect.isasyncgen(result):
-                result = await self._waiter.result(_drain(result))
-        except RunStopped:
-            raise
-        except Exception as error:
-            result, failed = error, True
-        # The tool may have caught a limit's error, or wrapped it in its own.
-        if (refusal := ledger.last_refusal) is not None and refusal is not refused_before:
-            raise copy.copy(refusal)  # the ledger's own must not gain a traceback
+        with self._run.ledger.keeping_refusals():
+            try:
+                result, failed = await self._waiter.call(work), False
+                if inspect.isgenerator(result):
+                    result = await self._waiter.call(partial(list, result))
+                elif inspect.isasyncgen(result):
+                    result = await self._waiter.result(_drain(result))
+            except RunStopped:
+                raise
+            except Exception as error:
+                result, failed = error, True
         return result, failed
 
     def _describe(self, result: object) -> str:

@@ -6,7 +6,8 @@ import copy
 import itertools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
@@ -118,8 +119,15 @@ class Ledger:
                 if charge is not None:
                     ledger._add(charge)
 
-    @property
-    def last_refusal(self) -> RunStopped | None:
+    @contextmanager
+    def keeping_refusals(self) -> Iterator[None]:
+        """Raise a limit's error again if the block caught it, or wrapped it in its own."""
+        before = self._last_refusal()
+        yield
+        if (refusal := self._last_refusal()) is not None and refusal is not before:
+            raise copy.copy(refusal)  # our own must not gain a traceback
+
+    def _last_refusal(self) -> RunStopped | None:
         """The latest error that a limit of this run, or of one above it, raised for anyone."""
         return max((each._refusal for each in (self, *self._above)), key=lambda pair: pair[0])[1]
 
