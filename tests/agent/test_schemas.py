@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 import pytest
+from pydantic import Field
 
 import runspan
 from runspan import Agent
@@ -97,6 +98,13 @@ def test_what_a_partial_fixes_is_not_the_models_to_set(wrap):
     assert (shown["description"], shown["parameters"]["properties"]) == ("List orders.", {})
     assert heard == "me"
     assert offer(mine, user="other")[1] == "Error: user: Extra inputs are not permitted"
+
+
+def test_a_default_given_by_a_field_reaches_the_tool_as_its_value():
+    def search(limit: int = Field(3, gt=0), seen: list = Field(default_factory=list)):  # noqa: B008
+        return [limit, seen]
+
+    assert offer(search)[1] == "[3,[]]"
 
 
 def test_the_decorator_may_name_and_describe():

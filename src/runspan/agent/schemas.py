@@ -7,6 +7,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from runspan.recording.tools import layers_of, mark_of, name_of
@@ -89,7 +90,8 @@ class Tool:
         for key, parameter in self._parameters.items():
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 positional.append(getattr(checked, key))
-            elif parameter.name in arguments:
+            # The function's own default would be the `Field(...)`, not the value in it.
+            elif parameter.name in arguments or isinstance(parameter.default, FieldInfo):
                 named[parameter.name] = getattr(checked, key)
         return partial(self.function, *positional, **named)
 
