@@ -1,3 +1,4 @@
+import hashlib
 import json
 import subprocess
 import sys
@@ -173,3 +174,11 @@ def test_html_is_written_but_never_over_a_trace(command):
     assert "Bergen" in Path("run.html").read_text()
     command("show", "t.jsonl", "--html", "t.jsonl", status=1)
     assert command("ls", "t.jsonl", "--json")[0]["run_id"] == "b"
+
+
+def test_show_keeps_a_random_id_and_masks_the_same_text_elsewhere(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    value = hashlib.md5(b"request").hexdigest()
+    event = {"type": "approval_required", "request_id": value, "note": value, "run_id": "r1"}
+    Path("t.jsonl").write_text(json.dumps(event))
+    assert f"request_id={value}, note=***" in command("show", "t.jsonl")

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from runspan import conventions as names
+from runspan.redaction.text import cut
 from runspan.redaction.values import Cleaner
 from runspan.spans import Attributes, Span, SpanEvent
 
@@ -53,6 +54,15 @@ def quote(value: object, limit: int = _MAX_QUOTE) -> str:
     if type(value) is not str:
         value = orjson.dumps(_CLEANER.value(value, limit=limit, items=50)).decode()
     return _CLEANER.text(value, limit)
+
+
+def quote_pairs(fields: dict[str, Any], limit: int) -> str:
+    """Values are masked under their keys, which tell an id from a token."""
+    return ", ".join(
+        f"{key}={value if type(value) is str else cut(orjson.dumps(value).decode(), limit)}"
+        for pair in fields.items()
+        for key, value in _CLEANER.value(dict([pair]), limit=limit, items=50).items()
+    )
 
 
 def mask_span(span: Span, known: set[str]) -> Span:

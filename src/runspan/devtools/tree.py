@@ -8,13 +8,14 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.devtools.findings import examine
-from runspan.devtools.masking import mask_name, quote
+from runspan.devtools.masking import mask_name, quote, quote_pairs
 from runspan.devtools.outcomes import Finding
 from runspan.devtools.summary import RunSummary, spending
 from runspan.events.flat import Event, to_event
 from runspan.spans import Span
 from runspan.usage.tokens import Usage, count
 
+_BRIEF_LEN = 160
 MAX_NESTING = 64
 _KINDS = {
     names.LLM_CALL: "model",
@@ -125,13 +126,13 @@ class Node:
 
 
 def _brief(value: object) -> str:
-    return quote(value, 160)
+    return quote(value, _BRIEF_LEN)
 
 
 def _pairs(fields: object) -> str:
     if not isinstance(fields, dict):
         return "" if fields is None else _brief(fields)
-    return ", ".join(f"{key}={_brief(value)}" for key, value in list(fields.items())[:8])
+    return quote_pairs(dict(list(fields.items())[:8]), _BRIEF_LEN)
 
 
 def event_of(span: Span) -> Event | None:
