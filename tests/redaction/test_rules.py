@@ -227,3 +227,11 @@ def test_masked_json_inside_json_still_parses():
     inner = json.dumps({"password": 'a"b\\', "token": 5, "next": "kept"})
     outer = json.loads(recorded(json.dumps({"body": inner})))
     assert json.loads(outer["body"]) == {"password": "***", "token": "***", "next": "kept"}
+
+
+def test_every_secret_of_a_long_listing_is_masked_where_it_is_echoed(tracer):
+    settings = {f"db{number}_password": f"hunter{number}zz" for number in range(200)}
+    with runspan.run("support") as run:
+        run.record("settings", values=settings)
+        run.record("log", lines=[f"tried {value}" for value in settings.values()])
+    assert run.events[1]["lines"] == ["tried ***"] * 200

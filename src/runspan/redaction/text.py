@@ -78,7 +78,8 @@ class Redactor:
                     self._found_clean.clear()
                 self._found_clean.add(fingerprint)
         for secret in known:
-            hits += [Hit(at, at + len(secret)) for at in _positions(window, secret[:_LOOKAHEAD])]
+            if (head := secret[:_LOOKAHEAD]) in window:
+                hits += [Hit(at, at + len(secret)) for at in _positions(window, head)]
         if not hits:
             fits = limit is None or len(text) <= limit
             return text if fits and text.isascii() else cut(text, limit)
