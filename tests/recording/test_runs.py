@@ -334,3 +334,13 @@ def test_opentelemetrys_api_reaches_the_run_with_no_provider(otlp_receiver, monk
     assert attributes_of(received).items() >= {"order": 7, "password": "***"}.items()
     assert (received.events[0].name, received.status.message) == ("checked", "out of stock")
     assert attributes_of(otlp_receiver.resource_spans[0].resource)["service.name"] == "shop"
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [(0, "interrupted"), (130, "interrupted"), (143, "interrupted"), (1, "error")],
+)
+def test_an_exit_fails_a_run_unless_it_is_a_clean_stop(tracer, code, status):
+    with pytest.raises(SystemExit), runspan.run("support") as run:
+        raise SystemExit(code)
+    assert run.spans[-1].status == status

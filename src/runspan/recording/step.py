@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MAX_OPEN_STEPS = 100_000
 MAX_EVENTS = 128
+_STOPPED_BY_SIGNAL = (130, 143)  # the usual exit statuses after SIGINT and SIGTERM
 
 _open_steps: dict[Step, None] = {}
 _DEFAULT_CLEANER = Cleaner()
@@ -226,7 +227,7 @@ class Step(Frame):
 def is_interruption(error: BaseException) -> bool:
     """Being closed, cancelled or told to stop is no failure of the work itself."""
     if isinstance(error, SystemExit):
-        return not error.code
+        return not error.code or error.code in _STOPPED_BY_SIGNAL
     return not isinstance(error, Exception | BaseExceptionGroup)
 
 
