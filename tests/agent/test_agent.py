@@ -414,3 +414,13 @@ def test_a_client_that_answers_with_anthropic_messages_has_its_tools_run():
     asked, used, answered = tracer.events
     assert (used["tool"], used["params"]) == ("double", {"x": 21})
     assert [asked["finish_reason"], answered["finish_reason"]] == ["tool_calls", "stop"]
+
+
+def test_a_conversations_id_reaches_every_span(tracer):
+    agent = doubling(tools=[double])
+    agent.run("go", conversation_id="c1")
+    asked_in_a_loop = asyncio.run(
+        Agent("echo", Echo()).arun("go", conversation_id="c1", result_format="object")
+    )
+    spans = [*agent.last_run.spans, *asked_in_a_loop.run.spans]
+    assert [span.attributes["gen_ai.conversation.id"] for span in spans] == ["c1"] * 6

@@ -54,6 +54,7 @@ class _Options(TypedDict, total=False):
     scope: object
     parent_trace_id: str | None
     run_group_id: str | None
+    conversation_id: object
 
 
 @dataclass(frozen=True)
@@ -131,12 +132,13 @@ class Agent:
         scope: object = None,
         parent_trace_id: str | None = None,
         run_group_id: str | None = None,
+        conversation_id: object = None,
     ) -> Any:
         """Await this for the reply; with `stream=True`, use `async for` for its pieces."""
         # Not `async def`: the run is the caller's last even if another task awaits it.
         turn = _Turn(
             *(self, SUSPENDING, text, trace_carrier, trace, result_format, stream, user_id),
-            *(scope, parent_trace_id, run_group_id),
+            *(scope, parent_trace_id, run_group_id, conversation_id),
         )
         return _Pieces(turn.pieces()) if stream else turn.result()
 
@@ -206,6 +208,7 @@ class _Turn:
         scope: object = None,
         parent_trace_id: str | None = None,
         run_group_id: str | None = None,
+        conversation_id: object = None,
     ) -> None:
         if not isinstance(text, str):
             raise TypeError(f"an agent takes text, not {type(text).__name__}")
@@ -227,6 +230,7 @@ class _Turn:
             hooks=agent.hooks,
             scope=scope,
             user_id=user_id,
+            conversation_id=conversation_id,
             parent_trace_id=parent_trace_id,
             run_group_id=run_group_id,
             metadata={"stream": stream, "result_format": result_format},
