@@ -1,6 +1,6 @@
 """How fast traces are read: a large flat file against agentmaker, and a large span store.
 
-    python benchmarks/reading.py --agentmaker PYTHON [--events N] [--spans N]
+    python -m benchmarks.reading --agentmaker PYTHON [--events N] [--spans N]
 
 PYTHON is an interpreter that has agentmaker installed. Each case is a whole process.
 """
