@@ -1,5 +1,6 @@
 """Masks the secrets that a trace's writer left in. Nothing leaves a source without passing here."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -56,11 +57,11 @@ def quote(value: object, limit: int = _MAX_QUOTE) -> str:
     return _CLEANER.text(value, limit)
 
 
-def quote_pairs(fields: dict[str, Any], limit: int) -> str:
+def quote_pairs(pairs: Iterable[tuple[str, Any]], limit: int) -> str:
     """Values are masked under their keys, which tell an id from a token."""
     return ", ".join(
         f"{key}={value if type(value) is str else cut(orjson.dumps(value).decode(), limit)}"
-        for pair in fields.items()
+        for pair in pairs
         for key, value in _CLEANER.value(dict([pair]), limit=limit, items=50).items()
     )
 

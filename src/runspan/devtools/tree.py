@@ -132,7 +132,7 @@ def _brief(value: object) -> str:
 def _pairs(fields: object) -> str:
     if not isinstance(fields, dict):
         return "" if fields is None else _brief(fields)
-    return quote_pairs(dict(list(fields.items())[:8]), _BRIEF_LEN)
+    return quote_pairs(list(fields.items())[:8], _BRIEF_LEN)
 
 
 def event_of(span: Span) -> Event | None:

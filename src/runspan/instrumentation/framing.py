@@ -81,8 +81,9 @@ class ServerSentEvents(Framing):
         self._read(data[:start])
         while notable := self.exchange.notable.search(data, start, end):
             before, found, _ = data[start : notable.start()].rpartition(gap)
-            self._read_plain(before + found, gap)
-            begin, start = start + len(before + found), data.find(gap, notable.start()) + len(gap)
+            begin = start + len(before) + len(found)
+            self._read_plain(data[start:begin], gap)
+            start = data.find(gap, notable.start()) + len(gap)
             self._read(data[begin:start])
         self._read_plain(data[start:end], gap)
         self._read(data[end:])
