@@ -30,7 +30,7 @@ def milliseconds(*command, endpoint=""):
 def measure():
     """Nanoseconds added with no tracer, in runspan's venv."""
     import runspan
-    from runspan.instrumentation.providers import openai
+    from runspan.instrumentation.clients import openai
 
     def nothing(*args, **kwargs):
         pass

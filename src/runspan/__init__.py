@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from runspan.agent.governed import governed_chat
     from runspan.agent.reply import LLMResponse
     from runspan.bootstrap import init, instrument, uninstrument
+    from runspan.budget.limits import RunCancelled, RunLimitExceeded, RunLimits, RunStopped
     from runspan.events.lifecycle_summary import TraceSummary
     from runspan.exporters.base import TraceExporter
     from runspan.exporters.jsonl import JsonlExporter
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from runspan.recording.context import suppress
     from runspan.recording.free_steps import step
     from runspan.recording.hooks import Hook, HookBlocked, HookDecision
-    from runspan.recording.limits import RunCancelled, RunLimitExceeded, RunLimits, RunStopped
     from runspan.recording.runs import (
         Run,
         current_run_id,
@@ -52,11 +52,11 @@ _HOMES = {
     "OTelExporter": "exporters.otel",
     "RedactingSpanProcessor": "redaction.processor",
     "Run": "recording.runs",
-    "RunCancelled": "recording.limits",
-    "RunLimitExceeded": "recording.limits",
-    "RunLimits": "recording.limits",
+    "RunCancelled": "budget.limits",
+    "RunLimitExceeded": "budget.limits",
+    "RunLimits": "budget.limits",
     "RunResult": "agent.agent",
-    "RunStopped": "recording.limits",
+    "RunStopped": "budget.limits",
     "SpanStore": "exporters.store",
     "SqliteExporter": "exporters.sqlite",
     "TraceExporter": "exporters.base",

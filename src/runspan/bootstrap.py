@@ -6,10 +6,11 @@ from opentelemetry.trace import TracerProvider
 
 from runspan.exporters.base import Sink
 from runspan.exporters.memory import MemoryExporter
-from runspan.exporters.otel import OTelExporter, sdk_disabled
+from runspan.exporters.otel import OTelExporter
 from runspan.instrumentation import patching, registry
 from runspan.recording import context
 from runspan.recording.tracer import Tracer
+from runspan.settings import sdk_disabled
 
 
 def init(

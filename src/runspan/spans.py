@@ -1,6 +1,6 @@
 """A finished OpenTelemetry span as plain data: what every sink takes and every reader gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from runspan import conventions as names
@@ -12,6 +12,20 @@ class SpanEvent(NamedTuple):
     name: str
     time_ns: int
     attributes: Attributes
+
+
+class SpanLink(NamedTuple):
+    trace_id: str
+    span_id: str
+    attributes: Attributes
+    trace_state: str = ""
+
+
+class Scope(NamedTuple):
+    """The library that made a span."""
+
+    name: str
+    version: str = ""
 
 
 @dataclass(slots=True)
@@ -30,7 +44,19 @@ class Span:
     """The status message of a failed span, and None for any other."""
     kind: str = "INTERNAL"
     trace_state: str = ""
-    service: str | None = None
+    resource: Attributes = field(default_factory=dict)
+    """What is known of the process. Spans share it, and an export adds what it can detect."""
+    scope: Scope | None = None
+    """None for a span that runspan made."""
+    links: tuple[SpanLink, ...] = ()
+    trace_flags: int = 1
+    parent_is_remote: bool = False
+    marked_ok: bool = False
+    """Its status was set to OK, where most spans leave it unset."""
+
+    @property
+    def service(self) -> str | None:
+        return self.resource.get(names.SERVICE_NAME)
 
     @property
     def duration_ms(self) -> float:
@@ -54,11 +80,15 @@ class Span:
         """Close to the encoded size, and never less than a quarter of it."""
         size = 200 + 48 * len(self.attributes) + len(self.error or "")
         values = list(self.attributes.values())
-        for event in self.events:
-            values += event.attributes.values()
+        for part in (*self.events, *self.links):
+            values += part.attributes.values()
         for value in values:
             if (kind := type(value)) is str:
                 size += len(value)
             elif kind is tuple:
                 size += 32 * len(value)
         return size
+
+
+def resource_of(service: str | None) -> Attributes:
+    return {names.SERVICE_NAME: service} if service else {}

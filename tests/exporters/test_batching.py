@@ -2,8 +2,8 @@
 
 import pytest
 
-from runspan.exporters import batching
-from runspan.exporters.batching import Batcher, TryAgain
+from runspan import batching
+from runspan.batching import Batcher, TryAgain
 from runspan.guard import RunspanError
 
 

@@ -11,7 +11,7 @@ from grpc import StatusCode
 from opentelemetry import context as otel_context
 
 import runspan
-from runspan.exporters.batching import TryAgain
+from runspan.batching import TryAgain
 from runspan.exporters.otlp import OtlpSender
 from runspan.guard import RunspanError
 from runspan.spans import Span, SpanEvent

@@ -3,7 +3,6 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -30,7 +29,9 @@ def read(path=STORE):
 
 
 def as_json(spans):
-    return json.loads(json.dumps([asdict(span) for span in spans]))
+    """The columns of format 1."""
+    columns = SPAN_COLUMNS.split(", ")
+    return json.loads(json.dumps([{key: getattr(span, key) for key in columns} for span in spans]))
 
 
 def test_spans_come_back_whole():

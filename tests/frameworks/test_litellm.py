@@ -7,8 +7,9 @@ import pytest
 from litellm import completion as imported_before_init
 
 import runspan
-from runspan.instrumentation.providers.openai_chat import ChatCompletions
-from runspan.recording.model_call import ModelCall, Server
+from runspan.recording.model_call import ModelCall
+from runspan.wire.hosts import Server
+from runspan.wire.openai_chat import ChatCompletions
 from tests.support import provider_replies as replies
 from tests.support.model_server import USAGE, Reply, chat_completion, chat_stream
 from tests.support.provider_forms import MESSAGES, QUESTION, chunks, settled

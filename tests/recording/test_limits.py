@@ -12,7 +12,7 @@ import pytest
 
 import runspan
 from runspan import RunCancelled, RunLimitExceeded, RunLimits
-from runspan.recording import ledger
+from runspan.budget import ledger
 from tests.support.model_server import Reply, chat_completion, chat_stream
 from tests.support.provider_replies import response
 

@@ -11,8 +11,8 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.util._once import Once
 
 import runspan
-from runspan.exporters import batching
-from runspan.recording import measurements
+from runspan import batching
+from runspan.metrics import measurements
 from tests.support import secrets
 from tests.support.loopback import respond
 from tests.support.model_server import Reply, chat_completion, chat_stream

@@ -18,11 +18,11 @@ from runspan.agent.interception import Moment, intercept, replacing_with
 from runspan.agent.reply import LLMResponse, Message, as_response
 from runspan.agent.toolbox import Toolbox
 from runspan.agent.waiting import BLOCKING, SUSPENDING, Waiter, complete, iterate
+from runspan.budget.limits import RunLimits, checked_limits
 from runspan.events.lifecycle import LifecycleEvent
 from runspan.events.lifecycle_summary import TraceSummary, send_trace, summarize_trace
 from runspan.recording.context import Resumable, current_frame, tracer_for
 from runspan.recording.hooks import Hook, checked_hooks, listens
-from runspan.recording.limits import RunLimits, checked_limits
 from runspan.recording.runs import Run, RunOptions, open_frame, patch_clients_for
 from runspan.recording.tracer import Tracer
 from runspan.recording.wrapping import traced

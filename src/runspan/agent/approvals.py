@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any, Literal
 
 from runspan.agent.waiting import Waiter
+from runspan.budget.limits import RunStopped
 from runspan.guard import contain
-from runspan.recording.limits import RunStopped
 from runspan.recording.runs import Run
 
 

@@ -8,14 +8,15 @@ from urllib.parse import urlsplit
 from runspan.agent.reply import LLMResponse, Message, as_messages, as_response
 from runspan.agent.waiting import SUSPENDING, Waiter
 from runspan.instrumentation.driver import guarded
-from runspan.instrumentation.providers.openai_chat import ChatCompletions
 from runspan.recording.context import current_frame
-from runspan.recording.exchange import BYTES_PER_TOKEN, billing_in
-from runspan.recording.model_call import ModelCall, Server
+from runspan.recording.model_call import ModelCall
 from runspan.recording.runs import current_run
 from runspan.recording.tracer import Tracer
 from runspan.recording.wrapping import traced
 from runspan.usage.tokens import as_dict, count
+from runspan.wire.exchange import BYTES_PER_TOKEN, billing_in
+from runspan.wire.hosts import Server
+from runspan.wire.openai_chat import ChatCompletions
 
 # A client's name for its provider, where the GenAI conventions have another or none.
 _PROVIDERS = {

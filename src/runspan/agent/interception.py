@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from runspan.agent.waiting import Waiter
+from runspan.budget.limits import RunStopped
 from runspan.guard import contain
 from runspan.recording.hooks import HookBlocked, HookDecision, listens
-from runspan.recording.limits import RunStopped
 from runspan.recording.runs import Run
 
 

@@ -15,9 +15,9 @@ from runspan.agent.interception import Moment, intercept, replacing_with
 from runspan.agent.reply import Message
 from runspan.agent.schemas import InvalidArguments, Tool
 from runspan.agent.waiting import Waiter
+from runspan.budget.limits import RunStopped
 from runspan.recording.context import Resumable, current_frame
 from runspan.recording.hooks import HookBlocked
-from runspan.recording.limits import RunStopped
 from runspan.recording.runs import Run
 from runspan.recording.tools import ToolCall
 from runspan.usage.tokens import as_dict

@@ -3,8 +3,8 @@
 import os
 import re
 
-from runspan.exporters.batching import NotTaken
-from runspan.exporters.otel import otlp_endpoint
+from runspan.batching import NotTaken
+from runspan.settings import otlp_endpoint
 
 _USUAL_PORTS = {"grpc": ":4317", "http/protobuf": ":4318"}
 

@@ -13,12 +13,12 @@ from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from runspan.batching import MAX_BATCH_BYTES, NotTaken, TooLarge, TryAgain
 from runspan.cli import reading
 from runspan.cli.advice import with_advice
 from runspan.devtools.tree import TraceRun
-from runspan.exporters.batching import MAX_BATCH_BYTES, NotTaken, TooLarge, TryAgain
-from runspan.exporters.otel import otlp_endpoint
 from runspan.guard import RunspanError
+from runspan.settings import otlp_endpoint
 from runspan.spans import Span
 
 if TYPE_CHECKING:

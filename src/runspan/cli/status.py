@@ -13,18 +13,18 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
+from runspan.batching import NotTaken
 from runspan.bootstrap import instrument
 from runspan.cli.advice import with_advice
 from runspan.devtools.sources.opening import open_source
 from runspan.devtools.wording import inert
-from runspan.exporters.batching import NotTaken
-from runspan.exporters.otel import otlp_endpoint, sdk_disabled
-from runspan.exporters.routes import new_span_id, new_trace_id
 from runspan.exporters.store import DEFAULT_PATH
 from runspan.guard import RunspanError
+from runspan.ids import new_span_id, new_trace_id
 from runspan.instrumentation import patching, registry
-from runspan.recording.metrics import metrics_endpoint
+from runspan.metrics.choice import metrics_endpoint
 from runspan.redaction.text import BUILT_IN
+from runspan.settings import otlp_endpoint, sdk_disabled
 from runspan.spans import Span
 
 _PATIENCE_SECONDS = 5.0
@@ -161,7 +161,7 @@ def _metrics() -> Iterator[Line]:
     from opentelemetry.sdk.metrics.export import MetricsData
 
     from runspan.exporters.otlp import Endpoint
-    from runspan.recording.otlp_metrics import takes_only_traces
+    from runspan.metrics.otlp import takes_only_traces
 
     with closing(Endpoint("metrics")) as endpoint:
         try:

@@ -80,7 +80,7 @@ def mask_span(span: Span, known: set[str]) -> Span:
         events=events,
         error=span.error and mask_value(span.error, known),
         trace_state=span.trace_state and _CLEANER.name(span.trace_state),
-        service=mask_name(span.service),
+        resource=_mask_attributes(span.resource, known),
     )
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runspan import process
-from runspan.exporters.batching import TryAgain
+from runspan.batching import TryAgain
 
 IN_MEMORY = ":memory:"
 PATIENCE_SECONDS = 0.25

@@ -11,6 +11,7 @@ from runspan.exporters.base import Sink
 from runspan.exporters.routes import LOCAL, Route
 from runspan.guard import RunspanError, warn_once
 from runspan.redaction.text import Redactor
+from runspan.settings import otlp_endpoint, sdk_disabled
 from runspan.spans import Span
 
 if TYPE_CHECKING:
@@ -23,24 +24,6 @@ _NO_PROVIDER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
 def application_provider() -> TracerProvider | None:
     provider = trace.get_tracer_provider()
     return None if type(provider) in _NO_PROVIDER else provider
-
-
-def otlp_endpoint() -> str | None:
-    get = os.environ.get
-    return get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or get("OTEL_EXPORTER_OTLP_ENDPOINT") or None
-
-
-def sdk_disabled() -> bool:
-    return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-
-
-def setting(variable: str, default: int, least: int = 1) -> int:
-    text = os.environ.get(variable, "").strip()
-    if text.isdecimal() and int(text) >= least:
-        return int(text)
-    if text:
-        warn_once(f"{variable} is not a whole number of {least} or more, so it is ignored")
-    return default
 
 
 def _otlp_switched_off() -> bool:

@@ -17,12 +17,12 @@ from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
 from runspan import process
-from runspan.exporters.batching import NotTaken, TryAgain, send_deadline
-from runspan.exporters.otel import setting
+from runspan.batching import NotTaken, TryAgain, send_deadline
 from runspan.exporters.otlp_attempts import Attempts, current, misconfigured
 from runspan.exporters.otlp_spans import SpanConverter
-from runspan.exporters.routes import entropy
 from runspan.guard import RunspanError, warn_once
+from runspan.ids import entropy
+from runspan.settings import setting
 from runspan.spans import Span
 
 __all__ = ["Endpoint", "OtlpSender", "SpanConverter"]

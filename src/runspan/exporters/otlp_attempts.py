@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from time import monotonic
 from urllib.parse import unquote
 
-from runspan.exporters.batching import NotTaken, TryAgain
+from runspan.batching import NotTaken, TryAgain
 from runspan.guard import warn_once
 from runspan.redaction.text import BUILT_IN
 

@@ -7,7 +7,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from grpc import RpcError, StatusCode
 
-from runspan.exporters.batching import NotTaken, TooLarge, TryAgain
+from runspan.batching import NotTaken, TooLarge, TryAgain
 from runspan.exporters.otlp_attempts import current, quoted
 
 _RETRYABLE = (

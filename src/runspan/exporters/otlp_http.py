@@ -16,7 +16,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.http import _common
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from runspan.exporters.batching import NotTaken, TooLarge, TryAgain
+from runspan.batching import NotTaken, TooLarge, TryAgain
 from runspan.exporters.otlp_attempts import current, misconfigured, quoted
 
 # idna and netrc are imported above because a first request would import them on our thread, and

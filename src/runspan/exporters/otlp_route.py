@@ -10,12 +10,13 @@ from opentelemetry.sdk.trace import sampling
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, TraceFlags
 
 from runspan import process
-from runspan.exporters.batching import Batcher
-from runspan.exporters.otel import setting
+from runspan.batching import Batcher
 from runspan.exporters.otlp import OtlpSender
 from runspan.exporters.otlp_spans import RemoteChild
-from runspan.exporters.routes import NO_STATE, SAMPLED, Route, new_span_id, new_trace_id
+from runspan.exporters.routes import NO_STATE, SAMPLED, Route
+from runspan.ids import new_span_id, new_trace_id
 from runspan.redaction.text import Redactor
+from runspan.settings import setting
 from runspan.spans import Attributes, Span
 
 _NO_PARENT = (0, False)

@@ -15,10 +15,10 @@ from opentelemetry.sdk.util import BoundedList
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceState
 
-from runspan.exporters.repair import fit_attributes, fit_time
 from runspan.exporters.routes import NO_STATE, SAMPLED
 from runspan.guard import warn_once
 from runspan.redaction.processor import mask_attributes
+from runspan.redaction.repair import fit_attributes, fit_time
 from runspan.redaction.text import BUILT_IN, cut
 from runspan.spans import Attributes, Span, SpanEvent
 

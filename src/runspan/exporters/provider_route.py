@@ -13,7 +13,7 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusC
 
 from runspan import conventions as names
 from runspan import process
-from runspan.exporters.batching import EXIT_PATIENCE_SECONDS
+from runspan.batching import EXIT_PATIENCE_SECONDS
 from runspan.exporters.routes import Route, context_under
 from runspan.guard import within
 from runspan.redaction.processor import ALREADY_CLEAN, RedactingSpanProcessor

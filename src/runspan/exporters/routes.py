@@ -1,28 +1,15 @@
 """A route gives a span its ids as it starts, and takes it to OpenTelemetry when it ends."""
 
-import random
 from typing import Any
 
 from opentelemetry.trace import SpanContext, TraceFlags, TraceState
 
-from runspan import process
+from runspan.ids import new_span_id, new_trace_id
 from runspan.redaction.text import Redactor
 from runspan.spans import Attributes, Span
 
 SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 NO_STATE = TraceState()
-
-# Seeded from the OS. The shared generator repeats after random.seed(0), and is the user's.
-entropy = random.Random()
-process.around_fork(child=entropy.seed)
-
-
-def new_trace_id() -> int:
-    return entropy.getrandbits(128) or 1
-
-
-def new_span_id() -> int:
-    return entropy.getrandbits(64) or 1
 
 
 def context_under(parent: SpanContext | None) -> SpanContext:

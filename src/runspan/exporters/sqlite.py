@@ -8,9 +8,9 @@ from functools import partial
 
 import orjson
 
+from runspan.batching import Batcher, TryAgain
 from runspan.events.flat import Event, timestamp
 from runspan.exporters.base import TraceExporter
-from runspan.exporters.batching import Batcher, TryAgain
 from runspan.exporters.database import IN_MEMORY, Database
 
 _Row = tuple[str, str | None, str, str]

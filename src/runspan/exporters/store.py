@@ -10,12 +10,12 @@ import orjson
 
 from runspan import conventions as names
 from runspan import process
+from runspan.batching import MAX_BATCH_BYTES, Batcher
 from runspan.exporters.base import SpanSink
-from runspan.exporters.batching import MAX_BATCH_BYTES, Batcher
 from runspan.exporters.database import PATIENCE_SECONDS, Database
-from runspan.exporters.repair import repaired
 from runspan.guard import RunspanError
-from runspan.spans import Span, SpanEvent
+from runspan.redaction.repair import repaired
+from runspan.spans import Span, SpanEvent, resource_of
 
 DEFAULT_PATH = ".runspan/spans.db"
 DEFAULT_MAX_BYTES = 512 * 2**20
@@ -183,7 +183,7 @@ def _row(span: Span) -> tuple[Any, ...]:
 
 def span_from_row(row: Sequence[Any]) -> Span:
     """The span that `SELECT {SPAN_COLUMNS}` describes."""
-    span = Span(*row)
+    span = Span(*row[:-1], resource=resource_of(row[-1]))  # type: ignore[misc]
     span.attributes = orjson.loads(row[6])
     span.events = tuple(SpanEvent(*event) for event in orjson.loads(row[7])) if row[7] else ()
     return span

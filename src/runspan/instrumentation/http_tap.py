@@ -7,9 +7,9 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from runspan.instrumentation.driver import guarded
-from runspan.instrumentation.framing import Framing, read_body
 from runspan.recording.async_generators import first_step
 from runspan.recording.model_call import ModelCall
+from runspan.wire.framing import Framing, read_body
 
 _TAPPED = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "close", "aclose", "__getstate__")
 

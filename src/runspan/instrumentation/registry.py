@@ -1,8 +1,8 @@
 """Everything that `instrument()` patches, and the import that sets each off."""
 
+from runspan.instrumentation.clients import PROVIDERS
 from runspan.instrumentation.frameworks import FRAMEWORKS
 from runspan.instrumentation.patching import Integration
-from runspan.instrumentation.providers import PROVIDERS
 
 _HERE = "runspan.instrumentation"
 

@@ -8,15 +8,15 @@ from functools import lru_cache
 from typing import Any
 
 from runspan.instrumentation.driver import as_step, is_in_request, noting_retry_wait, observing
-from runspan.instrumentation.framing import AwsEventStream, ServerSentEvents
-from runspan.instrumentation.hosts import server_at
 from runspan.instrumentation.http_tap import watch_response
 from runspan.instrumentation.patching import Patch
 from runspan.instrumentation.stopping import PAST_LAYERS
 from runspan.recording.context import Frame
-from runspan.recording.exchange import Exchange
-from runspan.recording.model_call import ModelCall, Server
+from runspan.recording.model_call import ModelCall
 from runspan.usage.tokens import as_dict
+from runspan.wire.exchange import Exchange
+from runspan.wire.framing import AwsEventStream, ServerSentEvents
+from runspan.wire.hosts import Server, server_at
 
 ExchangeFor = Callable[[str, Mapping[str, Any]], Exchange | None]
 """Takes a request's path and body. Returns None if it is no model call."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from runspan.recording.limits import RunStopped
+from runspan.budget.limits import RunStopped
 
 
 class _Escape(BaseException):

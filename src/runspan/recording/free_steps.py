@@ -7,20 +7,20 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from runspan import conventions as names
+from runspan.budget.ledger import Charge
+from runspan.budget.limits import RunStopped
 from runspan.events.flat import describe_step, latency_ms
 from runspan.events.summary import total_tokens
 from runspan.guard import contain
 from runspan.recording import context
 from runspan.recording.context import Block, Frame, current_frame
 from runspan.recording.emitted_runs import EmittedRun, run_named_by
-from runspan.recording.exchange import billing_in
-from runspan.recording.ledger import Charge
-from runspan.recording.limits import RunStopped
 from runspan.recording.step import Step
 from runspan.redaction.text import cut
 from runspan.redaction.values import MAX_NAME_LEN, Cleaner, WholeKeys
 from runspan.usage.prices import CATALOGUE, Conditions, Price
 from runspan.usage.tokens import Usage, as_dict
+from runspan.wire.exchange import billing_in
 
 if TYPE_CHECKING:
     from runspan.recording.tracer import Tracer

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import math
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import orjson
 from opentelemetry.context import Context
 
 from runspan import conventions as names
+from runspan.budget.ledger import Charge
 from runspan.guard import contain
-from runspan.recording import content
 from runspan.recording.context import Frame
-from runspan.recording.exchange import Exchange
-from runspan.recording.ledger import Charge
 from runspan.recording.wrapping import Call
 from runspan.redaction.values import remember_secret
 from runspan.spans import Attributes
 from runspan.usage.prices import CATALOGUE, Price
 from runspan.usage.tokens import Usage, count
+from runspan.wire import content
+from runspan.wire.exchange import Exchange
+from runspan.wire.hosts import Server
 
 if TYPE_CHECKING:
     from runspan.recording.tracer import Tracer
@@ -27,12 +28,6 @@ if TYPE_CHECKING:
 _MAX_LISTED = 128
 _SHORTEST_REAL_KEY = 12  # local servers take placeholders such as "ollama", which are no secret
 _UNKNOWN = Charge(Usage(partial=True), None)
-
-
-class Server(NamedTuple):
-    provider: str | None
-    address: str | None = None
-    port: int | None = None
 
 
 class ModelCall(Call):

@@ -14,11 +14,13 @@ from opentelemetry import trace
 
 from runspan import conventions as names
 from runspan import process
+from runspan.budget.ledger import Ledger
+from runspan.budget.limits import RunLimits, checked_limits
 from runspan.events.flat import Event, event_type, to_event
 from runspan.events.lifecycle import LifecycleEvent, lifecycle_events
 from runspan.events.lifecycle_summary import TraceSummary, send_trace, summarize_trace
-from runspan.exporters.routes import new_trace_id
 from runspan.guard import contain
+from runspan.ids import new_trace_id
 from runspan.recording import context
 from runspan.recording.carriers import headers_for, trace_headers
 from runspan.recording.context import Block, Frame, current_frame
@@ -26,8 +28,6 @@ from runspan.recording.current_span import as_attribute
 from runspan.recording.feedback import record_feedback
 from runspan.recording.free_steps import record_event
 from runspan.recording.hooks import Hook, checked_hooks
-from runspan.recording.ledger import Ledger
-from runspan.recording.limits import RunLimits, checked_limits
 from runspan.recording.step import is_interruption
 from runspan.recording.wrapping import Call, Function, traced
 from runspan.spans import Attributes, Span

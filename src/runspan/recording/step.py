@@ -19,7 +19,7 @@ from runspan.recording.context import Frame, current_frame, is_muted, tracer_for
 from runspan.recording.current_span import CurrentSpan
 from runspan.redaction.errors import Failure, describe_error
 from runspan.redaction.values import Cleaner
-from runspan.spans import Attributes, Span, SpanEvent
+from runspan.spans import Attributes, Span, SpanEvent, resource_of
 
 if TYPE_CHECKING:
     from runspan.recording.tracer import Tracer
@@ -200,7 +200,7 @@ class Step(Frame):
             self.error,
             self.kind,
             context.trace_state.to_header() if context.trace_state else "",
-            self.tracer.service_name if self.tracer else None,
+            resource_of(self.tracer.service_name if self.tracer else None),
         )
 
     @property

@@ -21,11 +21,11 @@ from runspan.exporters.memory import MemoryExporter
 from runspan.exporters.otel import OTelExporter
 from runspan.exporters.routes import LOCAL, Route
 from runspan.guard import contain, within
+from runspan.metrics.choice import MeterChoice
 from runspan.recording import runs
 from runspan.recording.carriers import trace_headers
 from runspan.recording.context import DETACHED, Resumable, current_frame
 from runspan.recording.free_steps import record_event
-from runspan.recording.metrics import MeterChoice
 from runspan.recording.step import Step
 from runspan.redaction.text import redactor_for
 from runspan.redaction.values import Cleaner
@@ -79,7 +79,7 @@ class Tracer:
         self._lost_at_last_flush = 0
         self._metrics = MeterChoice(enabled=bool(otel))
         # Chosen now as well, so that no traced call waits for the imports.
-        self._metrics.choose(self.join_provider(), self.service_name)
+        self._metrics.choose(getattr(self.join_provider(), "provider", None), self.service_name)
 
     def run(self, name: str, **options: Any) -> runs.RunBlock:
         """As `runspan.run`, with this tracer for the run and all its steps."""
@@ -161,7 +161,9 @@ class Tracer:
         for sink in self._span_sinks:
             sink.prepare()
         route = self.join_provider()
-        if (meter := self._metrics.choose(route, self.service_name)) is not None:
+        if (
+            meter := self._metrics.choose(getattr(route, "provider", None), self.service_name)
+        ) is not None:
             meter.prepare(self._metrics)
         return route
 

@@ -7,11 +7,11 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from types import CoroutineType
 from typing import Any, TypeVar
 
+from runspan.budget.limits import RunStopped
 from runspan.guard import contain
 from runspan.recording import context
 from runspan.recording.async_generators import first_step
 from runspan.recording.context import Resumable
-from runspan.recording.limits import RunStopped
 from runspan.recording.step import Step
 
 Function = TypeVar("Function", bound=Callable[..., Any])

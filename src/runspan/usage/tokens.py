@@ -7,6 +7,9 @@ from typing import Any
 from runspan import conventions as names
 from runspan.spans import Attributes
 
+ASSUMED_TOKENS = 1000
+"""Each way, for a call that reports no count and shows no text to estimate one from."""
+
 
 @dataclass(slots=True)
 class Usage:

@@ -1,31 +1,17 @@
 """Reads spans that any tracer wrote, as OTLP/JSON or as Jaeger's JSON download."""
 
 import base64
-import re
 import string
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import orjson
-
 from runspan import conventions as names
 from runspan.devtools.sources.lines import Lines, LineSource, as_id, as_line, spool
-from runspan.spans import Attributes, Span, SpanEvent
-from runspan.usage.prices import CATALOGUE
-from runspan.usage.tokens import Usage, as_dict, as_list
+from runspan.pipeline.intake import take_in
+from runspan.spans import Attributes, Span, SpanEvent, resource_of
+from runspan.usage.tokens import as_dict, as_list
 
 _KINDS = ("INTERNAL", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
-_OLDER_NAMES = {
-    "gen_ai.system": names.PROVIDER,
-    "gen_ai.usage.prompt_tokens": names.INPUT_TOKENS,
-    "gen_ai.usage.completion_tokens": names.OUTPUT_TOKENS,
-    "gen_ai.usage.cache_creation.input_tokens": names.CACHE_WRITE_TOKENS,
-    "gen_ai.workflow.name": names.AGENT_NAME,
-    "operation.cost": names.COST_USD,
-}
-_LISTS = (names.FINISH_REASONS, names.CALLED_TOOLS, names.OFFERED_TOOLS)
-_IDS = (names.RUN_ID, names.ROOT_RUN_ID, names.PARENT_RUN_ID)
-_TEXTS = (names.OPERATION, names.TOOL_ARGUMENTS, names.STATUS, names.STEP_TYPE, names.FIELDS)
 
 
 def is_foreign(record: Any) -> bool:
@@ -62,7 +48,7 @@ class ForeignSource(LineSource):
         found += [(_from_jaeger, *each) for each in _jaeger_spans(record)]
         for place, (convert, given, service) in enumerate(found, 1):
             try:
-                yield _standardize(convert(given, as_id(service)))
+                yield take_in(convert(given, as_id(service)))
             except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError):
                 self.skip(f"{self._unit} {number}, span {place}", "a field is missing or malformed")
             except RecursionError:
@@ -115,7 +101,7 @@ def _from_otlp(given: Any, service: str | None) -> Span:
         str(status.get("message", "")) if status.get("code") in (2, "STATUS_CODE_ERROR") else None,
         _KINDS[kind] if type(kind) is int else str(kind).removeprefix("SPAN_KIND_"),
         str(given.get("traceState", "")),
-        service,
+        resource_of(service),
     )
 
 
@@ -170,7 +156,7 @@ def _from_jaeger(given: Any, service: str | None) -> Span:
         message if failed else None,
         str(tags.pop("span.kind", "internal")).upper(),
         str(tags.pop("w3c.tracestate", "")),
-        service,
+        resource_of(service),
     )
 
 
@@ -192,67 +178,3 @@ def _time(given: Any, nanoseconds: int = 1) -> int:
     if not 0 <= time_ns < 2**63:
         raise ValueError("a time out of range")
     return time_ns
-
-
-def _standardize(span: Span) -> Span:
-    """Give the span the names and types that runspan's own have."""
-    attributes = span.attributes
-    span.end_ns = max(span.start_ns, span.end_ns)
-    span.kind = span.kind if span.kind in _KINDS else _KINDS[0]
-    for older, name in _OLDER_NAMES.items():
-        if older in attributes:
-            attributes.setdefault(name, attributes[older])
-    if names.REQUEST_MODEL in attributes:
-        attributes.setdefault(names.OPERATION, names.CHAT)
-    if attributes.get(names.OPERATION) == "invoke_workflow":
-        attributes[names.OPERATION] = names.INVOKE_AGENT
-    for name in attributes.keys() & _LISTS:
-        if type(listed := attributes[name]) is str and listed.startswith("["):
-            listed = orjson.loads(listed)  # Jaeger has no lists
-        attributes[name] = listed if type(listed) is list else [listed]
-    for name in attributes.keys() & _IDS:
-        attributes[name] = as_id(attributes[name])
-    for name in attributes.keys() & _TEXTS:
-        if type(attributes[name]) is not str:
-            attributes[name] = orjson.dumps(attributes[name]).decode()
-    if not _is_json_object(attributes.get(names.FIELDS, "{}")):  # cut by a backend's limit
-        attributes[f"{names.FIELDS}.cut"] = attributes.pop(names.FIELDS)
-    if names.RUN_ID not in attributes and names.COST_USD not in attributes:
-        _add_list_price(attributes)
-    _standardize_failure(span)
-    return span
-
-
-def _standardize_failure(span: Span) -> None:
-    attributes = span.attributes
-    # The conventions set `error.type` only on a failure, and some tracers set no status beside it.
-    if span.error is None and not (
-        names.OPERATION in attributes and attributes.get(names.ERROR_TYPE)
-    ):
-        return
-    raised = [each.attributes for each in span.events if each.name == names.EXCEPTION_EVENT]
-    last = raised[-1] if raised else {}
-    kind = str(attributes.setdefault(names.ERROR_TYPE, last.get(names.EXCEPTION_TYPE, "_OTHER")))
-    message = span.error or str(last.get(names.EXCEPTION_MESSAGE, ""))
-    span.error = message.removeprefix(f"{kind.rpartition('.')[2]}: ")  # as Python's SDK writes it
-    if re.fullmatch("[45][0-9][0-9]", kind):
-        attributes.setdefault(names.HTTP_STATUS, int(kind))
-
-
-def _add_list_price(attributes: Attributes) -> None:
-    no_output = (
-        {names.OUTPUT_TOKENS: 0} if attributes.get(names.OPERATION) == names.EMBEDDINGS else {}
-    )
-    usage = Usage.from_attributes(no_output | attributes)
-    if attributes.get(names.OPERATION) in names.MODEL_OPERATIONS and usage.input_tokens:
-        asked = (names.PROVIDER, names.RESPONSE_MODEL, names.REQUEST_MODEL)
-        provider, *models = (as_id(attributes.get(name)) for name in asked)
-        if (price := CATALOGUE.find(provider, *models)) and (cost := price.cost(usage)) is not None:
-            attributes[names.COST_USD] = cost
-
-
-def _is_json_object(text: str) -> bool:
-    try:
-        return type(orjson.loads(text)) is dict
-    except ValueError:
-        return False

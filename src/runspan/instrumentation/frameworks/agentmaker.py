@@ -22,15 +22,15 @@ from runspan.instrumentation.frameworks.steps import (
     noting_caught_error,
 )
 from runspan.instrumentation.patching import Patch, is_installed
-from runspan.instrumentation.providers.openai_chat import ChatCompletions
 from runspan.recording import context
 from runspan.recording.context import Frame, current_frame
 from runspan.recording.free_steps import record_event
-from runspan.recording.model_call import Server
 from runspan.recording.runs import RunOptions
 from runspan.recording.tracer import Tracer
 from runspan.recording.wrapping import Call, traced
 from runspan.usage.tokens import Usage, as_dict
+from runspan.wire.hosts import Server
+from runspan.wire.openai_chat import ChatCompletions
 
 _recorded: ContextVar[tuple[str, Tracer | None] | None] = ContextVar(
     "runspan.agentmaker.recorded", default=None

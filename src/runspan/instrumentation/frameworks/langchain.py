@@ -8,6 +8,7 @@ import functools
 import time
 from typing import Any
 
+from runspan.budget.limits import RunStopped
 from runspan.instrumentation.driver import adapting
 from runspan.instrumentation.frameworks.steps import (
     FrameworkModelCall,
@@ -21,13 +22,12 @@ from runspan.instrumentation.frameworks.steps import (
     noting_caught_error,
 )
 from runspan.instrumentation.patching import Patch, Wrap
-from runspan.instrumentation.providers.openai_chat import ChatCompletions, Completions
 from runspan.recording.context import Frame
-from runspan.recording.exchange import Prompt
-from runspan.recording.limits import RunStopped
-from runspan.recording.model_call import Server
 from runspan.recording.runs import RunOptions
 from runspan.usage.tokens import Usage, as_dict, count
+from runspan.wire.exchange import Prompt
+from runspan.wire.hosts import Server
+from runspan.wire.openai_chat import ChatCompletions, Completions
 
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from runspan import conventions as names
+from runspan.budget.limits import RunStopped
 from runspan.events.lifecycle_spans import parsed_arguments
 from runspan.instrumentation.frameworks.steps import (
     FrameworkModelCall,
@@ -22,11 +23,10 @@ from runspan.instrumentation.frameworks.steps import (
 )
 from runspan.instrumentation.patching import Patch, Wrap
 from runspan.recording.context import Frame
-from runspan.recording.exchange import Exchange
-from runspan.recording.limits import RunStopped
-from runspan.recording.model_call import Server
 from runspan.recording.runs import RunOptions
 from runspan.usage.tokens import Usage, as_dict, as_list
+from runspan.wire.exchange import Exchange
+from runspan.wire.hosts import Server
 
 _LOCAL_ARGUMENTS = ("input", "action", "actions", "operation")
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from runspan import conventions as names
+from runspan.budget.limits import RunStopped
 from runspan.instrumentation.driver import as_step, guarded, like
 from runspan.instrumentation.patching import Wrap
 from runspan.recording.context import Frame, current_frame
 from runspan.recording.free_steps import FreeStep
-from runspan.recording.limits import RunStopped
 from runspan.recording.model_call import ModelCall
 from runspan.recording.runs import Run
 from runspan.recording.tools import ToolCall

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from runspan.redaction.text import cut
-from runspan.spans import Attributes, Span, SpanEvent
+from runspan.spans import Attributes, Scope, Span, SpanEvent
 
 _LARGEST = 2**63 - 1
 
@@ -21,7 +21,11 @@ def repaired(span: Span) -> Span:
             for name, time_ns, attributes in span.events
         ),
         error=span.error and cut(span.error, None),
-        service=span.service and cut(span.service, None),
+        resource=fit_attributes(span.resource),
+        scope=span.scope and Scope(*[cut(text, None) for text in span.scope]),
+        links=tuple(
+            link._replace(attributes=fit_attributes(link.attributes)) for link in span.links
+        ),
     )
 
 

@@ -13,17 +13,14 @@ from typing import NamedTuple, NoReturn
 
 from runspan import conventions as names
 from runspan import process
-from runspan.recording.limits import RunCancelled, RunLimitExceeded, RunLimits, RunStopped
+from runspan.budget.limits import RunCancelled, RunLimitExceeded, RunLimits, RunStopped
 from runspan.spans import Attributes
 from runspan.usage.prices import Price
-from runspan.usage.tokens import Usage
+from runspan.usage.tokens import ASSUMED_TOKENS, Usage
 
 # One lock for all runs: a call is counted against a whole chain of them at once.
 _lock = threading.RLock()
 _refusal_order = itertools.count(1)
-
-ASSUMED_TOKENS = 1000
-"""Each way, for a call that reports no count and shows no text to estimate one from."""
 
 
 class Charge(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 import orjson
 
 from runspan import conventions as names
-from runspan.recording.exchange import BYTES_PER_TOKEN, Message, Part, Prompt, text_part, utf8_size
 from runspan.redaction.text import Redactor
 from runspan.redaction.values import Cleaner
 from runspan.spans import Attributes
+from runspan.wire.exchange import BYTES_PER_TOKEN, Message, Part, Prompt, text_part, utf8_size
 
 MAX_TEXT_LEN = 16_384
 MAX_ATTRIBUTE_LEN = 131_072

@@ -6,10 +6,10 @@ from typing import Any
 
 from runspan.instrumentation.driver import around
 from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.providers.anthropic_messages import Messages
 from runspan.instrumentation.stainless import stainless_patches
-from runspan.recording.exchange import Exchange
 from runspan.recording.runs import current_run
+from runspan.wire.anthropic_messages import Messages
+from runspan.wire.exchange import Exchange
 
 _PROVIDERS = {
     "AnthropicBedrock": "aws.bedrock",

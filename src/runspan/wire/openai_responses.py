@@ -4,13 +4,8 @@ import re
 from typing import Any
 
 from runspan import conventions as names
-from runspan.instrumentation.providers.openai_chat import (
-    OUTPUT_TYPES,
-    OpenAIExchange,
-    content_parts,
-    tool_definition,
-)
-from runspan.recording.exchange import (
+from runspan.usage.tokens import as_dict, as_list, positive_counts
+from runspan.wire.exchange import (
     JSON_STRING,
     Message,
     Prompt,
@@ -20,7 +15,12 @@ from runspan.recording.exchange import (
     tool_call_part,
     tool_result_part,
 )
-from runspan.usage.tokens import as_dict, as_list, positive_counts
+from runspan.wire.openai_chat import (
+    OUTPUT_TYPES,
+    OpenAIExchange,
+    content_parts,
+    tool_definition,
+)
 
 _SETTINGS = {
     "max_output_tokens": names.MAX_TOKENS,

@@ -1,17 +1,11 @@
-"""The ollama SDK, and the format of Ollama's own API."""
+"""The format of Ollama's own API."""
 
-from functools import partial
 from typing import Any
 
 from runspan import conventions as names
-from runspan.instrumentation.driver import adapting, as_step, is_in_request, layers
-from runspan.instrumentation.hosts import server_at
-from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.providers.openai_chat import ChatCompletions
-from runspan.instrumentation.streams import ObjectCall, follow_lazily
-from runspan.recording.context import Frame, current_frame
-from runspan.recording.exchange import Prompt, media_part, prompt_of_texts, settings_in
 from runspan.usage.tokens import Usage, as_dict, as_list, count
+from runspan.wire.exchange import Prompt, media_part, prompt_of_texts, settings_in
+from runspan.wire.openai_chat import ChatCompletions
 
 _OPTIONS = {
     "num_predict": names.MAX_TOKENS,
@@ -76,39 +70,3 @@ class Embed(Chat):
         self.response_model = body.get("model")
         self.usage = Usage(count(body.get("prompt_eval_count")))
         self.add_vector(body.get("embedding") or next(iter(as_list(body.get("embeddings"))), None))
-
-
-_FORMATS = {
-    "/api/chat": Chat,
-    "/api/generate": Generate,
-    "/api/embed": Embed,
-    "/api/embeddings": Embed,
-}
-
-
-def _begin(frame: Frame | None, client: Any, path: str, body: Any) -> ObjectCall | None:
-    if path not in _FORMATS or is_in_request(frame):
-        return None
-    server = server_at(str(client._client.base_url), "ollama")
-    call = ObjectCall(frame, _FORMATS[path](as_dict(body)), server)
-    call.api_key = client._client.headers.get("authorization", "").removeprefix("Bearer ")
-    return call
-
-
-@as_step
-def _whole(frame: Frame | None, client: Any, *args: Any, **named: Any) -> ObjectCall | None:
-    return None if named.get("stream") else _begin(frame, client, args[-1], named.get("json"))
-
-
-@adapting
-def _streamed(reply: Any, client: Any, *args: Any, **named: Any) -> Any:
-    if not named.get("stream") or args[-1] not in _FORMATS:
-        return reply
-    begin = partial(_begin, current_frame(), client, args[-1], named.get("json"))
-    return follow_lazily(reply, begin)
-
-
-PATCHES = [
-    Patch("ollama._client", f"{client}._request", layers(_streamed, _whole))
-    for client in ("Client", "AsyncClient")
-]

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runspan.instrumentation.providers.openai_chat import ChatCompletions, Completions, Embeddings
-from runspan.instrumentation.providers.openai_responses import Responses
 from runspan.instrumentation.stainless import stainless_patches
-from runspan.recording.exchange import Exchange
+from runspan.wire.exchange import Exchange
+from runspan.wire.openai_chat import ChatCompletions, Completions, Embeddings
+from runspan.wire.openai_responses import Responses
 
 _FORMATS: dict[str, type[Exchange]] = {
     "/chat/completions": ChatCompletions,

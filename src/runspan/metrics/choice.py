@@ -14,11 +14,10 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from runspan import process
-from runspan.exporters.batching import EXIT_PATIENCE_SECONDS
-from runspan.exporters.otel import sdk_disabled
-from runspan.exporters.routes import Route
+from runspan.batching import EXIT_PATIENCE_SECONDS
 from runspan.guard import RunspanError, contain, warn_once, within
-from runspan.recording.measurements import INSTRUMENTS, Instrument, Meter, Series
+from runspan.metrics.measurements import INSTRUMENTS, Instrument, Meter, Series
+from runspan.settings import sdk_disabled
 from runspan.spans import Attributes
 
 if TYPE_CHECKING:
@@ -53,10 +52,11 @@ class MeterChoice:
         self._endpoint = metrics_endpoint()
         self._chosen_for: tuple[object, ...] = ()
 
-    def choose(self, route: Route, service: str | None) -> Meter | None:
+    def choose(self, traces_to: object, service: str | None) -> Meter | None:
+        """`traces_to` is the application's tracer provider, if spans go there."""
         if self._switched_off:
             return None
-        facts = (_global_meter_provider(), getattr(route, "provider", None), service)
+        facts = (_global_meter_provider(), traces_to, service)
         if facts != self._chosen_for:
             meter = None
             try:
@@ -76,7 +76,7 @@ class MeterChoice:
             return _provider_meter(provider)
         if self._endpoint is None:
             return None
-        from runspan.recording.otlp_metrics import meter_for
+        from runspan.metrics.otlp import meter_for
 
         protocol = default_protocol(self._endpoint, as_guest=traces_to is not None)
         # The traces' own resource, so that both carry the same service name.

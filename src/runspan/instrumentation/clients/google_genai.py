@@ -11,17 +11,17 @@ from functools import partial
 from typing import Any
 
 from runspan.instrumentation.driver import adapting, around, as_step, is_in_request, layers
-from runspan.instrumentation.framing import parse_object, read_body
-from runspan.instrumentation.hosts import server_at
 from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.providers.gemini_content import EmbedContent, GenerateContent
 from runspan.instrumentation.stopping import Passage
 from runspan.instrumentation.streams import ObjectCall, follow, staying_in_run
 from runspan.recording.context import Frame, current_frame
-from runspan.recording.exchange import Exchange
 from runspan.recording.model_call import http_status
 from runspan.recording.tools import ToolCall
 from runspan.usage.tokens import as_dict, as_list
+from runspan.wire.exchange import Exchange
+from runspan.wire.framing import parse_object, read_body
+from runspan.wire.gemini import EmbedContent, GenerateContent
+from runspan.wire.hosts import server_at
 
 _FORMATS: dict[str, type[Exchange]] = {
     "generateContent": GenerateContent,

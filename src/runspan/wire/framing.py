@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from runspan.recording.exchange import Exchange
+from runspan.wire.exchange import Exchange
 
 MAX_BUFFERED_BYTES = 64 * 2**20
 _MAX_SKIMMED_BYTES = 2**16

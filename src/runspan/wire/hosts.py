@@ -2,9 +2,8 @@
 
 import re
 from functools import lru_cache
+from typing import NamedTuple
 from urllib.parse import urlsplit
-
-from runspan.recording.model_call import Server
 
 # The GenAI conventions' name where they have one, else the price catalogue's.
 _DOMAINS = {
@@ -54,6 +53,14 @@ _REGIONAL = {
 }
 _OLLAMA_PORT = 11434
 _DEFAULT_PORTS = {"https": 443, "http": 80}
+
+
+class Server(NamedTuple):
+    """Where a request goes."""
+
+    provider: str | None
+    address: str | None = None
+    port: int | None = None
 
 
 @lru_cache(maxsize=128)

@@ -10,19 +10,18 @@ from functools import cached_property
 from typing import Any
 
 from runspan.instrumentation.driver import around, as_step, guarded, is_in_request, layers, like
-from runspan.instrumentation.framing import ServerSentEvents
-from runspan.instrumentation.hosts import server_at
 from runspan.instrumentation.patching import Patch, Wrap
-from runspan.instrumentation.providers.anthropic_messages import Messages
-from runspan.instrumentation.providers.openai_chat import ChatCompletions, Completions, Embeddings
-from runspan.instrumentation.providers.openai_responses import Responses
 from runspan.instrumentation.stopping import PAST_LAYERS
 from runspan.instrumentation.streams import ObjectCall, end_with
 from runspan.recording.context import Frame, Resumable
-from runspan.recording.exchange import Exchange
-from runspan.recording.model_call import Server
 from runspan.usage.prices import provider_named
 from runspan.usage.tokens import as_dict, as_list
+from runspan.wire.anthropic_messages import Messages
+from runspan.wire.exchange import Exchange
+from runspan.wire.framing import ServerSentEvents
+from runspan.wire.hosts import Server, server_at
+from runspan.wire.openai_chat import ChatCompletions, Completions, Embeddings
+from runspan.wire.openai_responses import Responses
 
 _FUNCTIONS: dict[str, tuple[type[Exchange], tuple[str, ...]]] = {
     "completion": (ChatCompletions, ("model", "messages")),

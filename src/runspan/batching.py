@@ -17,8 +17,8 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from runspan import process
-from runspan.exporters.routes import entropy
 from runspan.guard import RunspanError, contain, describe, logger, warn_once
+from runspan.ids import entropy
 
 MAX_QUEUED_BYTES = 128 * 2**20
 MAX_BATCH_BYTES = 2**20 - 2**14  # even as four-byte characters, under gRPC's default of 4 MiB

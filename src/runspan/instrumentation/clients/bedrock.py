@@ -7,17 +7,17 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import as_step, guarded, is_in_request, observing
-from runspan.instrumentation.framing import Framing, open_aws_message, parse_object
-from runspan.instrumentation.hosts import server_at
 from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.providers.anthropic_messages import Messages
-from runspan.instrumentation.providers.bedrock_formats import Converse, ModelEmbeddings, ModelText
-from runspan.instrumentation.providers.openai_chat import ChatCompletions
 from runspan.instrumentation.streams import ObjectCall, end_with, follow
 from runspan.recording.context import Frame
-from runspan.recording.exchange import Exchange, conditions_in
 from runspan.recording.model_call import ModelCall
 from runspan.usage.tokens import Usage, as_dict
+from runspan.wire.anthropic_messages import Messages
+from runspan.wire.bedrock import Converse, ModelEmbeddings, ModelText
+from runspan.wire.exchange import Exchange, conditions_in
+from runspan.wire.framing import Framing, open_aws_message, parse_object
+from runspan.wire.hosts import server_at
+from runspan.wire.openai_chat import ChatCompletions
 
 _OPERATIONS = ("Converse", "ConverseStream", "InvokeModel", "InvokeModelWithResponseStream")
 _COUNTED = ("input", "output", "cache-read-input", "cache-write-input")

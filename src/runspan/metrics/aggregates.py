@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from opentelemetry.sdk.metrics import export as sdk
 
-from runspan.recording.measurements import Instrument
+from runspan.metrics.measurements import Instrument
 from runspan.spans import Attributes
 
 

@@ -14,14 +14,14 @@ from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from runspan import process
-from runspan.exporters.batching import EXIT_PATIENCE_SECONDS, Batcher, NotTaken
-from runspan.exporters.otel import setting
+from runspan.batching import EXIT_PATIENCE_SECONDS, Batcher, NotTaken
 from runspan.exporters.otlp import Endpoint, SpanConverter
 from runspan.guard import logger
-from runspan.recording.aggregates import Aggregate, Reading, as_metrics
-from runspan.recording.measurements import Instrument, Meter
+from runspan.metrics.aggregates import Aggregate, Reading, as_metrics
+from runspan.metrics.measurements import Instrument, Meter
 from runspan.redaction.processor import mask_attributes
 from runspan.redaction.text import BUILT_IN
+from runspan.settings import setting
 from runspan.spans import Attributes, Span
 
 _POINTS_IN_A_REQUEST = 500  # under gRPC's 4 MiB, even with the longest labels

@@ -3,7 +3,9 @@
 from typing import Any
 
 from runspan import conventions as names
-from runspan.recording.exchange import (
+from runspan.usage.prices import Conditions
+from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
+from runspan.wire.exchange import (
     Exchange,
     Part,
     Prompt,
@@ -16,8 +18,6 @@ from runspan.recording.exchange import (
     tool_call_part,
     tool_result_part,
 )
-from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
 
 _SETTINGS = {
     **dict.fromkeys(("maxTokens", "maxTokenCount", "max_tokens"), names.MAX_TOKENS),

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from runspan import conventions as names
-from runspan.recording.exchange import (
+from runspan.usage.prices import Conditions
+from runspan.usage.tokens import Usage, as_dict, as_list, count
+from runspan.wire.exchange import (
     JSON_STRING,
     Exchange,
     Part,
@@ -19,8 +21,6 @@ from runspan.recording.exchange import (
     tool_call_part,
     tool_result_part,
 )
-from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, as_dict, as_list, count
 
 _SETTINGS = {
     "max_tokens": names.MAX_TOKENS,

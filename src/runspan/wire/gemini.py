@@ -4,7 +4,9 @@ from functools import partial
 from typing import Any
 
 from runspan import conventions as names
-from runspan.recording.exchange import (
+from runspan.usage.prices import Conditions
+from runspan.usage.tokens import Usage, add_known, as_dict, as_list, count, positive_counts
+from runspan.wire.exchange import (
     Exchange,
     Message,
     Part,
@@ -18,8 +20,6 @@ from runspan.recording.exchange import (
     tool_call_part,
     tool_result_part,
 )
-from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, add_known, as_dict, as_list, count, positive_counts
 
 _SETTINGS = {
     "maxOutputTokens": names.MAX_TOKENS,

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from runspan import conventions as names
-from runspan.recording.ledger import ASSUMED_TOKENS
 from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, as_dict, as_list, positive_counts
+from runspan.usage.tokens import ASSUMED_TOKENS, Usage, as_dict, as_list, positive_counts
 
 Message = dict[str, Any]
 """`{"role": ..., "parts": [...]}`, as the GenAI conventions shape it, and not yet cleaned."""

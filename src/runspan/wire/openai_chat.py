@@ -4,7 +4,9 @@ import re
 from typing import Any
 
 from runspan import conventions as names
-from runspan.recording.exchange import (
+from runspan.usage.prices import Conditions
+from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
+from runspan.wire.exchange import (
     JSON_STRING,
     Exchange,
     Message,
@@ -18,8 +20,6 @@ from runspan.recording.exchange import (
     tool_call_part,
     tool_result_part,
 )
-from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
 
 _SETTINGS = {
     "max_tokens": names.MAX_TOKENS,

@@ -7,7 +7,7 @@ import json
 import pytest
 
 import runspan
-from runspan.instrumentation.hosts import server_at
+from runspan.wire.hosts import server_at
 from tests.support.provider_forms import CLAUDE, FORMS, GEMINI, GPT, LLAMA, NOVA, asking
 from tests.support.secrets import OPENAI_KEY
 

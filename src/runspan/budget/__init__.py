@@ -1,0 +1,1 @@
+"""What a run may spend, what it has spent, and how a refusal reaches the caller."""

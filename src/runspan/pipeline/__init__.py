@@ -1,0 +1,1 @@
+"""The path that every span takes, whoever made it."""

@@ -1,0 +1,1 @@
+"""Each provider's request, reply and stream format, with no knowledge of any SDK."""
