@@ -7,6 +7,7 @@ from opentelemetry.trace import TracerProvider
 from runspan.exporters.base import Sink
 from runspan.exporters.memory import MemoryExporter
 from runspan.exporters.otel import OTelExporter
+from runspan.guard import contain
 from runspan.instrumentation import patching, registry
 from runspan.recording import context
 from runspan.recording.tracer import Tracer
@@ -39,8 +40,11 @@ def _default_exporters(provider: TracerProvider | None) -> list[Sink]:
     if not sdk_disabled() and not otel.route(None, provider).exported:
         from runspan.exporters.store import SpanStore
 
-        otel.stand_in = store = SpanStore()
-        sinks.append(store)
+        try:
+            otel.stand_in = store = SpanStore()
+            sinks.append(store)
+        except OSError as error:  # the working folder has been deleted
+            contain("making the span store", error)
     return sinks
 
 

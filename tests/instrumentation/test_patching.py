@@ -1,10 +1,18 @@
+import copy
 import gc
+import inspect
+import pickle
 import subprocess
 import sys
+import threading
 import weakref
+from contextlib import suppress
+from itertools import permutations
+from unittest import mock
 
 import openai
 import pytest
+import wrapt
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import runspan
@@ -97,3 +105,68 @@ def test_nothing_keeps_an_abandoned_stream_or_its_call(model_server, tracer, mon
     assert [event["status"] for event in tracer.events] == ["interrupted"] * 20
     gc.collect()
     assert len(calls) == 0
+
+
+def limited_calls(model_server, client=None):
+    """How many of five requests get past a limit of two."""
+    client, before = client or model_server.openai(), len(model_server.requests)
+    with runspan.run("test", limits=runspan.RunLimits(max_llm_calls=2)) as run:
+        with suppress(runspan.RunLimitExceeded):
+            for _ in range(5):
+                client.chat.completions.create(**GPT)
+    assert run.usage.total_tokens == 240
+    return len(model_server.requests) - before
+
+
+@pytest.mark.parametrize("owner", [openai._base_client.SyncAPIClient, openai.OpenAI])
+@pytest.mark.parametrize("order", list(permutations(["init", "wrap", "uninstrument", "unwrap"])))
+def test_each_side_may_wrap_and_unwrap_in_any_order(model_server, owner, order):
+    if order.index("init") > order.index("uninstrument"):
+        order = [action for action in order if action != "uninstrument"]
+    seen, done = [], []
+
+    def peer(wrapped, instance, args, kwargs):
+        seen.append(type(instance))
+        return wrapped(*args, **kwargs)
+
+    def unwrap():  # as OpenTelemetry's instrumentors do
+        if "wrap" in done:
+            owner.request = owner.request.__wrapped__
+
+    actions = {
+        "init": lambda: done.append(runspan.init(exporters=[runspan.MemoryExporter()])),
+        "wrap": lambda: wrapt.wrap_function_wrapper(owner, "request", peer),
+        "uninstrument": runspan.uninstrument,
+        "unwrap": unwrap,
+    }
+    ours = theirs = False
+    with mock.patch.object(owner, "request", inspect.getattr_static(owner, "request")):
+        for action in order:
+            actions[action]()
+            done.append(action)
+            ours = action == "init" or (ours and action != "uninstrument")
+            theirs = action == "wrap" or (theirs and action != "unwrap")
+            seen.clear()
+            with runspan.run("test") as run:
+                model_server.openai().chat.completions.create(**GPT)
+            assert (seen, run.usage.total_tokens) == ([openai.OpenAI] * theirs, 120 * ours)
+        runspan.uninstrument()
+
+
+@pytest.mark.parametrize("options", [{}, {"autospec": True}, {"new": lambda *_, **__: None}])
+def test_a_mock_that_is_in_place_at_init_does_not_switch_limits_off(model_server, options):
+    with mock.patch("openai._base_client.SyncAPIClient.request", **options):
+        runspan.init(exporters=[])
+    assert limited_calls(model_server) == 2
+
+
+def test_a_mock_made_after_init_is_called_as_it_would_be_without_us(model_server, tracer):
+    with mock.patch("openai._base_client.SyncAPIClient.request") as request:
+        with runspan.run("test"):
+            assert openai._base_client.SyncAPIClient.request is request
+    assert limited_calls(model_server) == 2
+
+
+def test_a_patched_function_can_still_be_copied_and_pickled(tracer):
+    for function in (threading.Thread.start, openai._base_client.SyncAPIClient.request):
+        assert copy.deepcopy(function) == pickle.loads(pickle.dumps(function)) == function

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from runspan.usage.prices import Price
 from runspan.usage.tokens import ASSUMED_TOKENS, Usage
 
 # One lock for all runs: a call is counted against a whole chain of them at once.
-_lock = threading.RLock()
+_lock = process.Lock()
 _refusal_order = itertools.count(1)
 
 
@@ -241,11 +240,3 @@ class Ledger:
 def _figure(number: float) -> str:
     """Never in scientific notation, which small sums of dollars would get."""
     return f"{number:.9f}".rstrip("0").rstrip(".")
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-process.around_fork(child=_renew_lock)

@@ -1,6 +1,5 @@
 """Keeps the latest events in memory."""
 
-import threading
 from collections import deque
 
 from runspan import process
@@ -8,7 +7,7 @@ from runspan.events.flat import Event, event_type, to_event
 from runspan.exporters.base import TraceExporter
 from runspan.spans import Span
 
-_reading = threading.RLock()
+_reading = process.Lock()
 
 
 class MemoryExporter(TraceExporter):
@@ -48,11 +47,3 @@ class MemoryExporter(TraceExporter):
         with _reading:
             self._unread.clear()
             self._events.clear()
-
-
-def _renew_lock() -> None:
-    global _reading
-    _reading = threading.RLock()
-
-
-process.around_fork(child=_renew_lock)

@@ -1,6 +1,5 @@
 """Records into the application's own tracer provider, as a guest."""
 
-import threading
 import weakref
 from collections.abc import Iterable
 from importlib import metadata
@@ -59,10 +58,9 @@ class _GuestProcessor(RedactingSpanProcessor):
         return repeated
 
 
-_processors: weakref.WeakKeyDictionary[TracerProvider, _GuestProcessor] = (
-    weakref.WeakKeyDictionary()
-)
-_joining = threading.RLock()
+# By id, since not every provider can be hashed: Logfire's cannot.
+_providers: weakref.WeakValueDictionary[int, TracerProvider] = weakref.WeakValueDictionary()
+_joining = process.Lock()
 
 
 class ProviderRoute(Route):
@@ -75,10 +73,11 @@ class ProviderRoute(Route):
         self._processor: _GuestProcessor | None = None
         if hasattr(provider, "add_span_processor"):
             with _joining:
-                if provider not in _processors:
-                    _processors[provider] = _GuestProcessor()
-                    provider.add_span_processor(_processors[provider])
-            self._processor = _processors[provider]
+                if id(provider) not in _providers:
+                    vars(provider)["_runspan"] = guest = _GuestProcessor()
+                    provider.add_span_processor(guest)
+                    _providers[id(provider)] = provider
+            self._processor = vars(provider)["_runspan"]
         process.arm(again=True)  # our open spans must end before the provider shuts down
 
     def mask_with(self, redactor: Redactor | None) -> None:
@@ -142,14 +141,8 @@ def _force_flush(provider: TracerProvider, timeout: float) -> bool:
 def _flush_in_place_of_atexit() -> None:
     # The provider flushes itself through atexit, when that runs.
     if process.skips_atexit():
-        for provider in list(_processors):
+        for provider in list(_providers.values()):
             _force_flush(provider, EXIT_PATIENCE_SECONDS)
 
 
-def _renew_lock() -> None:
-    global _joining
-    _joining = threading.RLock()
-
-
 process.at_exit(_flush_in_place_of_atexit, stage=process.DELIVER)
-process.around_fork(child=_renew_lock)

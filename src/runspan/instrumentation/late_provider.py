@@ -22,4 +22,4 @@ def _wrap(set_provider: Any) -> Any:
 
 
 # The public setter is usually imported by name, and so is out of reach.
-PATCHES = [Patch("opentelemetry.trace", "_set_tracer_provider", _wrap, optional=True)]
+PATCHES = [Patch("opentelemetry.trace", "_set_tracer_provider", _wrap)]

@@ -1,9 +1,13 @@
-"""Replaces attributes of other libraries: lazily, one by one, repeatably and reversibly."""
+"""Wraps functions of other libraries: lazily, repeatably, reversibly, and beside other tracers.
+
+Our wrapper goes beneath any wrapt wrappers that are there. OpenTelemetry's instrumentors undo
+theirs by removing whichever is on top, so each side can then wrap and unwrap in any order.
+"""
 
 import functools
 import inspect
+import re
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
@@ -11,47 +15,44 @@ from types import ModuleType
 from typing import Any
 
 from runspan.guard import contain, warn_once
+from runspan.process import Lock
 
 Wrap = Callable[[Any], Any]
 """Takes the original function, and returns its replacement."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Patch:
+    """One function to wrap."""
+
     module: str
     target: str
     """`function` or `Class.method`."""
     wrap: Wrap
-    optional: bool = False
-    """Some supported versions lack the target, so its absence is no cause for a warning."""
+    since: str = "0"
+    until: str = "9999"
+    """The versions of the library that should have the target, from one and before the other."""
     rebind: bool = False
     """For a function that users import by name: replace it in every module that has done so."""
 
 
 @dataclass(frozen=True)
 class Integration:
-    """Once `trigger` has been imported, `source` is too, and its `PATCHES` are applied."""
+    """A library's patches. Once `trigger` is imported, those listed in `source` are applied."""
 
     name: str
+    """The library's name on PyPI, and then that of a part if it has several."""
     trigger: str
     source: str
     listed_in: str = "PATCHES"
 
 
-@dataclass
-class _Applied:
-    owner: Any
-    name: str
-    original: Any
-    replacement: Any
-    inherited: bool
-    rebound: bool
-
-
-_lock = threading.RLock()
-_applied: dict[tuple[str, str, str], _Applied] = {}
+_lock = Lock()
 _hooked: set[Integration] = set()
 _wanted: set[Integration] = set()
+_sites: dict[tuple[Any, str, Patch], object] = {}
+"""Each attribute that we wrap, by its owner, name and patch, with what it held when last seen."""
+
 patched: dict[str, list[str]] = {}
 """The targets in place, by integration."""
 missing: dict[str, list[str]] = {}
@@ -63,31 +64,38 @@ def install(integrations: Iterable[Integration]) -> None:
 
     for integration in integrations:
         _wanted.add(integration)
-        if integration.trigger in sys.modules and integration in _hooked:
-            _apply(integration)
-        elif integration not in _hooked:
+        if integration not in _hooked:
             _hooked.add(integration)
             register_post_import_hook(functools.partial(_apply, integration), integration.trigger)
+        elif integration.trigger in sys.modules:
+            _apply(integration)
 
 
 def uninstall() -> None:
     with _lock:
         _wanted.clear()
         patched.clear()
-        for key, applied in reversed(list(_applied.items())):
-            # Under another library's wrapper, ours has to stay; it checks `is_installed`.
-            if vars(applied.owner).get(applied.name) is applied.replacement:
-                if applied.inherited:
-                    delattr(applied.owner, applied.name)
-                else:
-                    setattr(applied.owner, applied.name, applied.original)
-                if applied.rebound:
-                    _rebind(applied.replacement, applied.original)
-                del _applied[key]
+        for site in reversed(list(_sites)):
+            owner, name, patch = site
+            above, value = _beneath_other_tracers(vars(owner).get(name))
+            # Under a plain function of another library's, ours has to stay, and passes calls on.
+            if _is_ours(ours := _function_in(value), patch):
+                _put(owner, name, above, value, ours.__wrapped__, patch)
+                del _sites[site]
 
 
 def is_installed() -> bool:
     return bool(_wanted)
+
+
+def repair() -> None:
+    """Wrap again what has been put back unwrapped, as by a mock or a tracer that has ended."""
+    for (owner, name, patch), seen in list(_sites.items()) if _wanted else ():
+        if vars(owner).get(name) is not seen:
+            try:
+                _cover(owner, name, patch)
+            except Exception as error:
+                contain(f"instrumenting {patch.target}", error)
 
 
 def _apply(integration: Integration, _module: ModuleType | None = None) -> None:
@@ -100,44 +108,106 @@ def _apply(integration: Integration, _module: ModuleType | None = None) -> None:
         return
     done, absent = [], []
     for patch in patches:
+        *path, name = patch.target.split(".")
         try:
-            _replace(integration, patch)
+            module = sys.modules.get(patch.module) or import_module(patch.module)
+            _cover(functools.reduce(getattr, path, module), name, patch)
             done.append(patch.target)
         except (ImportError, AttributeError):
-            absent += [] if patch.optional else [patch.target]
+            absent += [patch.target] * _should_have(integration, patch)
         except Exception as error:
             contain(f"instrumenting {integration.name}", error)
     patched[integration.name], missing[integration.name] = done, absent
     if absent:
         warn_once(
-            f"this version of {integration.name} has no {', '.join(absent)}; the rest is traced"
+            f"this version of {integration.name} has no {', '.join(absent)}; "
+            "the rest is traced, but limits and masking may miss what goes through there"
         )
 
 
-def _replace(integration: Integration, patch: Patch) -> None:
-    *path, name = patch.target.split(".")
-    owner = functools.reduce(
-        getattr, path, sys.modules.get(patch.module) or import_module(patch.module)
-    )
-    key = (integration.source, patch.module, patch.target)
+def _should_have(integration: Integration, patch: Patch) -> bool:
+    from importlib import metadata
+
+    try:
+        versions = metadata.version(integration.name.split()[0]), patch.since, patch.until
+    except metadata.PackageNotFoundError:
+        return True
+    installed, since, until = ([*map(int, re.findall(r"\d+", version))] for version in versions)
+    return since <= installed < until
+
+
+def _cover(owner: Any, name: str, patch: Patch) -> None:
+    """See that calls of the attribute pass through our wrapper, once."""
+    from runspan.proxies import Proxy
+
     with _lock:
-        if key in _applied:
-            return
-        original = inspect.getattr_static(owner, name)
-        if isinstance(original, staticmethod | classmethod):
-            replacement = type(original)(patch.wrap(original.__func__))
-        else:
-            replacement = patch.wrap(original)
-        inherited = name not in vars(owner)
-        _applied[key] = _Applied(owner, name, original, replacement, inherited, patch.rebind)
-        setattr(owner, name, replacement)
-        if patch.rebind:
-            _rebind(original, replacement)
+        top = inspect.getattr_static(owner, name)
+        layers = _layers(top)
+        # A later stranger may be calling our wrapper in a way that we cannot see.
+        is_librarys = _package_of(layers[-1].__module__) == _package_of(patch.module)
+        is_stranger = (owner, name, patch) in _sites and not is_librarys
+        is_mock = hasattr(layers[-1], "assert_called")
+        if not (is_stranger or is_mock or any(_is_ours(layer, patch) for layer in layers)):
+            # Another class's wrappers are that class's to keep.
+            above, value = _beneath_other_tracers(top) if name in vars(owner) else (None, top)
+            function = _function_in(value)
+            ours = Proxy(function, patch.wrap(function), is_installed)
+            ours.maker = patch
+            _put(owner, name, above, value, ours, patch)
+        _sites[owner, name, patch] = vars(owner).get(name)
+        # A tracer that wrapped the method on a subclass holds the original, and so would hide us.
+        for subclass in _subclasses(owner) if isinstance(owner, type) else ():
+            if name in vars(subclass) and _layers(vars(subclass)[name])[-1] is layers[-1]:
+                _cover(subclass, name, patch)
 
 
-def _rebind(old: Any, new: Any) -> None:
-    for module in list(sys.modules.values()):
+def _is_ours(function: object, patch: Patch) -> bool:
+    return getattr(function, "maker", None) is patch
+
+
+def _package_of(module: str | None) -> str:
+    return str(module).partition(".")[0]
+
+
+def _subclasses(kind: type) -> list[type]:
+    return [each for below in type.__subclasses__(kind) for each in (below, *_subclasses(below))]
+
+
+def _function_in(value: Any) -> Any:
+    return value.__func__ if type(value) in (staticmethod, classmethod) else value
+
+
+def _layers(value: Any) -> list[Any]:
+    """A function and each that it wraps, outermost first."""
+    layers = [_function_in(value)]
+    while (inner := getattr(layers[-1], "__wrapped__", None)) is not None and len(layers) < 64:
+        layers.append(_function_in(inner))
+    return layers
+
+
+def _beneath_other_tracers(value: Any) -> tuple[Any, Any]:
+    """The innermost of other libraries' wrapt wrappers, if any, and what that wraps."""
+    from wrapt import BoundFunctionWrapper, FunctionWrapper
+
+    from runspan.proxies import Proxy
+
+    above = None
+    while True:
+        if isinstance(value, BoundFunctionWrapper):  # what an instrumentor puts back as it ends
+            value = value._self_parent
+        if isinstance(value, Proxy) or not isinstance(value, FunctionWrapper):
+            return above, value
+        above, value = value, value.__wrapped__
+
+
+def _put(owner: Any, name: str, above: Any, old: Any, function: Any, patch: Patch) -> None:
+    new = function if _function_in(old) is old else type(old)(function)
+    if above is None:
+        setattr(owner, name, new)
+    else:
+        above.__wrapped__ = new
+    for module in list(sys.modules.values()) if patch.rebind else ():
         if issubclass(type(module), ModuleType):
-            names = object.__getattribute__(module, "__dict__")  # vars() would load a lazy module
-            if id(old) in map(id, list(names.values())):
-                names.update({name: new for name, value in list(names.items()) if value is old})
+            held = object.__getattribute__(module, "__dict__")  # vars() would load a lazy module
+            if id(old) in map(id, list(held.values())):
+                held.update({key: new for key, value in list(held.items()) if value is old})

@@ -1,21 +1,41 @@
 """Reads trace headers in whatever form a web framework holds them, and writes them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import NonRecordingSpan, SpanContext
 
+from runspan.guard import warn_once
+
 _MAX_HEADER_LEN = 8192
 _LIST_HEADERS = ("tracestate", "baggage")
 
 
+def _propagator() -> Any:
+    return _propagator_getter()()
+
+
+@cache
+def _propagator_getter() -> Callable[[], Any]:
+    try:
+        from opentelemetry.propagate import get_global_textmap  # it loads OTEL_PROPAGATORS
+    except Exception:
+        from opentelemetry.baggage.propagation import W3CBaggagePropagator
+        from opentelemetry.propagators.composite import CompositePropagator
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        warn_once("OTEL_PROPAGATORS names one that cannot be loaded, so W3C's headers are used")
+        w3c = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])
+        return lambda: w3c
+    return get_global_textmap
+
+
 def trace_headers(carrier: object) -> dict[str, str]:
     """The configured propagators' fields in `carrier`, by lower-case name, and no other header."""
-    from opentelemetry.propagate import get_global_textmap  # loads entry points, so only if needed
-
-    wanted = {field.lower() for field in get_global_textmap().fields}
+    wanted = {field.lower() for field in _propagator().fields}
     headers: dict[str, str] = {}
     for pair in _pairs(carrier):
         if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -49,16 +69,12 @@ def _text(value: object) -> str:
 
 
 def remote_parent(headers: dict[str, str]) -> SpanContext | None:
-    from opentelemetry.propagate import extract
-
-    parent = trace.get_current_span(extract(headers, Context())).get_span_context()
+    parent = trace.get_current_span(_propagator().extract(headers, Context())).get_span_context()
     return parent if parent.is_valid else None
 
 
 def headers_for(parent: SpanContext, incoming: dict[str, str]) -> dict[str, str]:
     """Headers that make `parent` the parent of another service's spans. Baggage is passed on."""
-    from opentelemetry.propagate import inject
-
     headers = {"baggage": incoming["baggage"]} if "baggage" in incoming else {}
-    inject(headers, trace.set_span_in_context(NonRecordingSpan(parent)))
+    _propagator().inject(headers, trace.set_span_in_context(NonRecordingSpan(parent)))
     return headers

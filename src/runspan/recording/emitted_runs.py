@@ -6,7 +6,6 @@ They name their run, but nothing says when it starts or ends.
 from __future__ import annotations
 
 import sys
-import threading
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 _ROUNDING_NS = 1_000_000
 _TO_CALL_TOOLS = ("tool_calls", "tool_use")
 
-_lock = threading.RLock()
+_lock = process.Lock()
 
 
 class EmittedRun(Step):
@@ -72,11 +71,3 @@ def run_named_by(
             runs[tracer] = EmittedRun(theirs.run_id, start_ns, outer, tracer)
             weakref.finalize(theirs, runs[tracer].end).atexit = False
         return runs[tracer]
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-process.around_fork(child=_renew_lock)

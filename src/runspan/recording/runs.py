@@ -317,6 +317,7 @@ def open_frame(frame: Frame | None) -> Frame | None:
 
 def patch_clients_for(limits: RunLimits | None) -> None:
     """Limits would stop nothing if no client were patched. `init()` makes its own choice."""
+    import_module("runspan.instrumentation.patching").repair()
     if limits is not None and context.default_tracer is None:
         # By name, since instrumentation builds on this module.
         if not import_module("runspan.instrumentation.patching").is_installed():

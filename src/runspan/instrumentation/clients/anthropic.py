@@ -33,7 +33,7 @@ PATCHES = stainless_patches("anthropic", _exchange_for, _PROVIDERS) + [
         "anthropic.lib.tools._beta_runner",
         f"Base{kind}ToolRunner.{method}",
         around(_keeping_refusals),
-        optional=True,
+        since="2.25",
     )
     for kind in ("Sync", "Async")
     # The last two also run tools while a reply is still streaming.

@@ -30,7 +30,6 @@ _FUNCTIONS: dict[str, tuple[type[Exchange], tuple[str, ...]]] = {
     "responses": (Responses, ("input", "model")),
 }
 _CALL = "_runspan_call"
-_FOLLOWS = "_runspan_follows"
 _letting_limits_out = around(PAST_LAYERS.way_out)
 
 
@@ -117,8 +116,7 @@ def _let_go(call: _LiteLLMCall, stream: Any) -> None:
 
 
 def _is_followed(stream: object) -> bool:
-    methods = (getattr(type(stream), name, None) for name in ("__next__", "__anext__"))
-    return any(hasattr(method, _FOLLOWS) for method in methods)
+    return any(kind.__name__ in _STREAM_CLASSES for kind in type(stream).__mro__)
 
 
 def _next(original: Any) -> Any:
@@ -138,9 +136,7 @@ def _next(original: Any) -> Any:
         call.yielded(chunk)
         return chunk
 
-    replacement = like(original, next_chunk, anext_chunk)
-    setattr(replacement, _FOLLOWS, True)
-    return replacement
+    return like(original, next_chunk, anext_chunk)
 
 
 @contextmanager
@@ -192,8 +188,8 @@ def _route(request: dict[str, Any]) -> tuple[object, Server]:
 def _following(module: str, stream: str, reads: tuple[str, ...]) -> Iterator[Patch]:
     for read in reads:
         yield Patch(module, f"{stream}.{read}", _next)
-    for close in ("close", "aclose"):
-        yield Patch(module, f"{stream}.{close}", around(_closing), optional=True)
+    for close in ("aclose",) if module == _MESSAGES else ("close", "aclose"):
+        yield Patch(module, f"{stream}.{close}", around(_closing), since="1.115")
 
 
 _MESSAGES = "litellm.llms.anthropic.messages.native.streaming_iterator"
@@ -205,6 +201,8 @@ _STREAMS = [
     (_RESPONSES, "SyncResponsesAPIStreamingIterator", ("__next__",)),
     (_RESPONSES, "ResponsesAPIStreamingIterator", ("__anext__",)),
 ]
+_STREAM_CLASSES = {"AnthropicMessagesStreamingResponse", *[stream[1] for stream in _STREAMS]}
+
 PATCHES = [
     *(
         Patch("litellm", prefix + name, _as_layer(*reading), rebind=True)
@@ -232,7 +230,7 @@ MESSAGES_PATCHES = [
 # A Router would retry a refused call, fall back, and count it against the deployment.
 ROUTER_PATCHES = [
     Patch(
-        "litellm.router", "Router.async_function_with_fallbacks", _letting_limits_out, optional=True
+        "litellm.router", "Router.async_function_with_fallbacks", _letting_limits_out, until="1.115"
     )
 ]
 # Every endpoint passes through these, at first and again if its stream fails.

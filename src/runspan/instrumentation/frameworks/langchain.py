@@ -228,9 +228,9 @@ def _giving_up_on_stop(retrying: Any, *_: Any, **__: Any) -> Any:
     return retrying
 
 
-def _both(module: str, target: str, wrap: Wrap, *, optional: bool = False) -> list[Patch]:
+def _both(module: str, target: str, wrap: Wrap, *, since: str = "0") -> list[Patch]:
     """`target` has `{a}` where the name of its async twin has an a."""
-    return [Patch(module, target.format(a=a), wrap, optional) for a in ("", "a")]
+    return [Patch(module, target.format(a=a), wrap, since) for a in ("", "a")]
 
 
 # A list for each module, applied when it is imported: langchain_core loads its parts lazily, and
@@ -238,7 +238,7 @@ def _both(module: str, target: str, wrap: Wrap, *, optional: bool = False) -> li
 _CHAT = "langchain_core.language_models.chat_models"
 PATCHES = [
     *_both(_CHAT, "BaseChatModel._{a}generate_with_cache", _chat(streamed=False)),
-    *_both(_CHAT, "BaseChatModel._{a}iter_v2_events", _chat(streamed=True), optional=True),
+    *_both(_CHAT, "BaseChatModel._{a}iter_v2_events", _chat(streamed=True), since="1.7"),
     Patch(_CHAT, "BaseChatModel.stream", _chat_stream(async_api=False)),
     Patch(_CHAT, "BaseChatModel.astream", _chat_stream(async_api=True)),
     Patch(_CHAT, "BaseChatModel._convert_cached_generations", _noting_cache_hit),

@@ -124,6 +124,6 @@ def _serving(middleware: Any) -> Any:
 
 PATCHES = [
     Patch("mcp.client.session", "ClientSession.call_tool", layers(_call_tool, _carrying_trace)),
-    Patch("mcp.client.client", "Client.call_tool", _call_tool, optional=True),
-    Patch("mcp.server._otel", "OpenTelemetryMiddleware.__call__", _serving, optional=True),
+    Patch("mcp.client.client", "Client.call_tool", _call_tool, since="2.4"),
+    Patch("mcp.server._otel", "OpenTelemetryMiddleware.__call__", _serving, since="2.4"),
 ]
