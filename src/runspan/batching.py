@@ -39,8 +39,10 @@ Record = TypeVar("Record")
 class NotTaken(RunspanError):
     """The destination took none of the batch."""
 
-    status: int | str | None = None
-    """The HTTP status or the name of the gRPC code, if there was one."""
+    def __init__(self, cause: str, status: int | str | None = None) -> None:
+        super().__init__(cause)
+        self.status = status
+        """The HTTP status or the name of the gRPC code, for a refusal that is final."""
 
 
 class TryAgain(NotTaken):
@@ -263,23 +265,28 @@ class Batcher(Generic[Record]):
             if isinstance(error, TooLarge) and len(batch) > 1:
                 self._batch_bytes = size // 2
                 return None
-            if isinstance(error, TryAgain) and self._back_off(error, started):
-                return None
-            contain(self._name, error)
-            return len(batch)
+            if isinstance(error, TryAgain):
+                self._back_off(error, started)
+            return len(batch) if self._gives_up(error) else None
 
-    def _back_off(self, error: TryAgain, started: float) -> bool:
+    def _back_off(self, error: TryAgain, started: float) -> None:
         if not self.failing:
             self._failing_since = started
         self._failed_at, self._asked_pause = monotonic(), min(error.after, RETRY_FOR_SECONDS)
         doubled = min(max(2 * self._pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
         self._pause = doubled * entropy.uniform(0.8, 1.0)
-        failing_for = self._failed_at - self._failing_since
-        # A caller that is waiting hears of the failure anyway, and exit has its own line.
-        if failing_for >= _ROUTINE_TROUBLE_SECONDS and self._failed_at > self._hurried_until:
-            message = f"{self._name} keeps its {self._noun}s queued and will retry: {error}"
-            warn_once(message, key=f"{self._name} retries")
-        return failing_for < RETRY_FOR_SECONDS
+
+    def _gives_up(self, error: Exception) -> bool:
+        if isinstance(error, TryAgain):
+            failing_for = self._failed_at - self._failing_since
+            # A caller that is waiting hears of the failure anyway, and exit has its own line.
+            if failing_for >= _ROUTINE_TROUBLE_SECONDS and self._failed_at > self._hurried_until:
+                message = f"{self._name} keeps its {self._noun}s queued and will retry: {error}"
+                warn_once(message, key=f"{self._name} retries")
+            if failing_for < RETRY_FOR_SECONDS:
+                return False
+        contain(self._name, error)
+        return True
 
     def _settle(self, count: int, lost: int) -> None:
         self.dropped += lost

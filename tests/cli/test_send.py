@@ -13,6 +13,7 @@ from runspan.cli.main import main
 from runspan.devtools import open_source
 from tests.support import secrets
 from tests.support.otlp_receiver import attributes_of
+from tests.support.receivers import Answer, ClosedPort, HttpReceiver
 
 
 @pytest.fixture(autouse=True)
@@ -121,12 +122,38 @@ def test_a_receiver_with_a_small_limit_gets_everything(otlp_receiver):
 
 @pytest.mark.parametrize("status", [401, 429])
 def test_a_refusal_is_a_failure_that_names_its_cause(otlp_receiver, capsys, monkeypatch, status):
-    monkeypatch.setattr(send, "_PAUSES_SECONDS", (0,))
+    monkeypatch.setattr(send, "_PATIENCE_SECONDS", 0.1)
     os.environ["OTEL_EXPORTER_OTLP_TIMEOUT"] = "0.5"
     record()
     otlp_receiver.status = status
     assert main(["send", "--endpoint", otlp_receiver.url]) == 1
     assert f"answered {status}" in capsys.readouterr().err
+
+
+def test_a_passing_refusal_is_retried_and_a_final_one_stops_the_rest(capsys, caplog):
+    record(steps=1100)
+    with HttpReceiver(Answer(503), Answer(429, retry_after=0.1), Answer(), Answer(401)) as receiver:
+        assert main(["send", "--endpoint", receiver.url]) == 1
+    assert "; 512 spans had been sent" in capsys.readouterr().err
+    assert (len(receiver.spans), len(receiver.arrivals), caplog.messages) == (512, 4, [])
+
+
+def test_it_gives_up_on_a_closed_port_and_on_a_long_delay(capsys, monkeypatch):
+    monkeypatch.setattr(send, "_PATIENCE_SECONDS", 0.1)
+    record()
+    with ClosedPort() as closed:
+        assert main(["send", "--endpoint", f"http://127.0.0.1:{closed.port}"]) == 1
+    assert "the connection to the OTLP endpoint failed" in capsys.readouterr().err
+    with HttpReceiver(Answer(429, retry_after=600)) as receiver:
+        assert main(["send", "--endpoint", receiver.url]) == 1
+    assert len(receiver.arrivals) == 1
+
+
+def test_spans_that_are_too_large_alone_count_as_rejected(otlp_receiver, capsys):
+    record()
+    otlp_receiver.max_bytes = 10
+    assert main(["send", "--endpoint", otlp_receiver.url]) == 1
+    assert "rejected 3 of 3 spans" in capsys.readouterr().err
 
 
 def test_a_mistyped_endpoint_gets_its_remedy(otlp_receiver, capsys):

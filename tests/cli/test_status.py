@@ -54,6 +54,8 @@ def test_without_an_endpoint_it_points_to_the_store(status, tmp_path):
         (404, {}, "404 Not Found; /v1/traces is added"),
         (200, {"SDK_DISABLED": "true"}, "OTEL_SDK_DISABLED is true"),
         (200, {"TRACES_EXPORTER": "none"}, "OTEL_TRACES_EXPORTER leaves out otlp"),
+        (200, {"TRACES_EXPORTER": "otlp,zipkin"}, "'zipkin' in OTEL_TRACES_EXPORTER is not"),
+        (200, {"CONFIG_FILE": "otel.yaml"}, "OTEL_CONFIG_FILE is not supported"),
         (200, {"TRACES_SAMPLER": "always_off"}, "drops every new trace"),
         (200, {"TRACES_SAMPLER": "traceidratio", "TRACES_SAMPLER_ARG": "0"}, "drops every new"),
         (200, {"EXPORTER_OTLP_PROTOCOL": "http/json"}, "the OTLP protocol is 'http/json'"),
@@ -64,6 +66,13 @@ def test_each_cause_is_named(status, otlp_receiver, answer, variables, cause):
     code, output = status(EXPORTER_OTLP_ENDPOINT=otlp_receiver.url, **variables)
     assert code == 1
     assert any("PROBLEM" in line and cause in line for line in output.splitlines()), output
+
+
+@pytest.mark.parametrize(("exporters", "sent"), [("console", 0), ("console,otlp", 1)])
+def test_the_console_is_no_problem(status, otlp_receiver, exporters, sent):
+    code, output = status(EXPORTER_OTLP_ENDPOINT=otlp_receiver.url, TRACES_EXPORTER=exporters)
+    assert (code, len(otlp_receiver.spans)) == (0, sent)
+    assert "spans are printed to standard output" in output
 
 
 def test_a_small_sampling_ratio_is_no_problem(status, otlp_receiver):

@@ -12,8 +12,9 @@ from opentelemetry import context as otel_context
 
 import runspan
 from runspan.batching import TryAgain
-from runspan.exporters.otlp import OtlpSender
 from runspan.guard import RunspanError
+from runspan.otlp.resource import DetectedResource
+from runspan.otlp.sender import OtlpSender
 from runspan.spans import Span, SpanEvent
 from tests.support.otlp_receiver import attributes_of
 from tests.support.programs import emit
@@ -134,8 +135,7 @@ def test_a_ratio_keeps_or_drops_whole_traces(connect):
     ],
 )
 def test_a_passing_refusal_is_retried_quietly(connect, caplog, kind, status):
-    # With so short a timeout the stock exporter leaves the retry to the queue, which is quicker.
-    receiver, tracer = connect(kind(Answer(status)), OTEL_BSP_EXPORT_TIMEOUT="1200")
+    receiver, tracer = connect(kind(Answer(status)))
     emit(tracer, "one")
     assert tracer.flush(10)
     assert (receiver.names, len(receiver.arrivals), caplog.messages) == (["one"], 2, [])
@@ -284,11 +284,13 @@ def test_exporting_leaves_the_shared_random_sequence_alone(connect, caplog, kind
     assert random.getstate() == before
 
 
-def test_the_applications_own_exporter_still_logs(connect, caplog):
+def test_the_applications_own_exporter_still_logs(connect, backend, caplog):
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
-    connect(HttpReceiver(Answer(401)))
-    OTLPSpanExporter().export(OtlpSender().converter.convert([plain_span()]))
+    connect(HttpReceiver(Answer(), Answer(401)))
+    OtlpSender().send([plain_span()])
+    backend.tracer.start_span("step").end()
+    OTLPSpanExporter().export(backend.spans)
     assert "401" in caplog.text
 
 
@@ -354,17 +356,18 @@ def test_a_bad_number_is_named_and_ignored(connect, caplog, variable):
 
 def test_a_forked_worker_has_a_resource_of_its_own(connect, monkeypatch):
     connect(HttpReceiver(), OTEL_EXPERIMENTAL_RESOURCE_DETECTORS="process")
-    converter = OtlpSender().converter
-    parent = converter.resource(None).attributes
+    resource = DetectedResource()
+    parent = resource.attributes()
     monkeypatch.setattr(os, "getpid", lambda: parent["process.pid"] + 1)
-    child = converter.resource(None).attributes
+    child = resource.attributes()
     assert child["process.pid"] == parent["process.pid"] + 1
     assert child.get("service.instance.id", "child") != parent.get("service.instance.id")
 
 
 @loses
 def test_a_missing_extra_says_how_to_install_it(connect, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http.trace_exporter", None)
+    monkeypatch.delitem(sys.modules, "runspan.otlp.http", raising=False)
+    monkeypatch.setitem(sys.modules, "requests", None)
     _, tracer = connect(HttpReceiver())
     emit(tracer, "one")
     (warning,) = caplog.messages

@@ -11,7 +11,7 @@ _USUAL_PORTS = {"grpc": ":4317", "http/protobuf": ":4318"}
 
 def with_advice(error: NotTaken, protocol: str) -> str:
     """The error's text, and then the likely remedy if there is one."""
-    address, protocol = otlp_endpoint() or "", protocol.lower()
+    address = otlp_endpoint() or ""
     if protocol != "grpc" and not address.lower().startswith(("http://", "https://")):
         return "the OTLP endpoint must start with http:// or https://"
     for other, port in _USUAL_PORTS.items():

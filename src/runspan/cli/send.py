@@ -3,29 +3,28 @@
 import argparse
 import base64
 import hashlib
+import math
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from runspan.batching import MAX_BATCH_BYTES, NotTaken, TooLarge, TryAgain
+from runspan.batching import MAX_BATCH_BYTES, Batcher, NotTaken, TooLarge, TryAgain
 from runspan.cli import reading
 from runspan.cli.advice import with_advice
 from runspan.devtools.tree import TraceRun
 from runspan.guard import RunspanError
+from runspan.otlp.sender import OtlpSender, needing_extra
 from runspan.settings import otlp_endpoint
 from runspan.spans import Span
 
-if TYPE_CHECKING:
-    from runspan.exporters.otlp import Endpoint
-
-_PAUSES_SECONDS = (0.5, 2.0)
-_LONGEST_PAUSE_SECONDS = 60.0
+_PATIENCE_SECONDS = 2.5
+_PATIENCE_WHEN_ASKED_SECONDS = 120.0
 _ids = attrgetter("trace_id", "span_id")
 
 
@@ -57,10 +56,8 @@ def main(arguments: argparse.Namespace) -> int:
         # A run may be named twice, or lie within another that is named.
         named = {_ids(span): span for run in map(source.load, run_ids) for span in _exportable(run)}
         runs = reading.counting(source.trees(since_ns=arguments.since))
-        batches = _batches(
-            named.values() if run_ids else chain.from_iterable(map(_exportable, runs))
-        )
-        if not (_print_json(batches) if arguments.json else _send(batches)):
+        spans = named.values() if run_ids else chain.from_iterable(map(_exportable, runs))
+        if not (_print_json(spans) if arguments.json else _send(spans)):
             raise RunspanError(f"{source.name} holds no such runs")
     return 0
 
@@ -93,74 +90,80 @@ def _hex_id(given: str, digits: int) -> str:
     return hashlib.sha256(given.encode(errors="replace")).hexdigest()[:digits]
 
 
-def _batches(spans: Iterable[Span]) -> Iterator[list[Span]]:
-    batch: list[Span] = []
-    size = 0
-    for span in spans:
-        span_size = span.approximate_bytes()
-        if batch and size + span_size > MAX_BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(span)
-        size += span_size
-    if batch:
-        yield batch
+class _Replay(Batcher[Span]):
+    """A batcher that sends on the caller's thread, and raises as soon as it gives up on a batch."""
 
+    def __init__(self, send: Callable[[list[Span]], int]) -> None:
+        super().__init__(self, send, delay=0)
 
-def _send(batches: Iterable[list[Span]]) -> int:
-    from runspan.exporters.otlp import Endpoint, SpanConverter
+    @property
+    def sent(self) -> int:
+        return self._settled
 
-    converter, sent, rejected = SpanConverter(), 0, 0
-    with closing(Endpoint("traces")) as endpoint:
+    def start(self) -> None:
+        """Starts no thread, so whoever waits does the sending."""
+
+    def send_all(self, spans: Iterable[Span]) -> None:
+        """Holds one batch at a time."""
         try:
-            for batch in batches:
-                rejected += _deliver(endpoint, converter.convert(batch))
-                sent += len(batch)
+            for span in spans:
+                self.put(span, min(span.approximate_bytes(), MAX_BATCH_BYTES))
+                while self._has_full_batch():
+                    self._wait(self._settled + 1, lambda: math.inf)
+            self.flush(math.inf)
+        finally:
+            self._queue.clear()  # or exit would offer them again, and report the losses again
+            self._unreported = 0
+
+    def _gives_up(self, error: Exception) -> bool:
+        if isinstance(error, TryAgain):
+            patience = _PATIENCE_WHEN_ASKED_SECONDS if error.after else _PATIENCE_SECONDS
+            if self._retry_at() - self._failing_since < patience:
+                return False
+        elif isinstance(error, TooLarge):  # a single span, which counts as rejected
+            return True
+        raise error
+
+
+def _send(spans: Iterable[Span]) -> int:
+    with closing(OtlpSender(replaying=True)) as sender:
+        replay = _Replay(sender.send)
+        try:
+            replay.send_all(spans)
         except NotTaken as error:
-            so_far = f"; {sent:,} spans had been sent" if sent else ""
-            raise RunspanError(with_advice(error, endpoint.protocol) + so_far) from None
-    if rejected:
-        raise RunspanError(f"the OTLP endpoint rejected {rejected:,} of {sent:,} spans")
-    if sent:
-        print(f"Sent {sent:,} span{'s' * (sent > 1)}.")
-    return sent
+            so_far = f"; {replay.sent:,} spans had been sent" if replay.sent else ""
+            raise RunspanError(with_advice(error, sender.endpoint.protocol) + so_far) from None
+    if replay.dropped:
+        raise RunspanError(
+            f"the OTLP endpoint rejected {replay.dropped:,} of {replay.sent:,} spans"
+        )
+    if replay.sent:
+        print(f"Sent {replay.sent:,} span{'s' * (replay.sent > 1)}.")
+    return replay.sent
 
 
-def _deliver(endpoint: "Endpoint", batch: Sequence[Any], attempt: int = 0) -> int:
-    """How many spans the endpoint rejected."""
-    try:
-        return min(endpoint.export(batch), len(batch))
-    except TooLarge:
-        half = len(batch) // 2
-        return _deliver(endpoint, batch[:half]) + _deliver(endpoint, batch[half:]) if half else 1
-    except TryAgain as error:
-        if attempt == len(_PAUSES_SECONDS) or error.after > _LONGEST_PAUSE_SECONDS:
-            raise
-        time.sleep(max(error.after, _PAUSES_SECONDS[attempt]))
-        return _deliver(endpoint, batch, attempt + 1)
-
-
-def _print_json(batches: Iterable[list[Span]]) -> int:
+def _print_json(spans: Iterable[Span]) -> int:
     """One request a line, as the Collector's file exporter writes them."""
-    try:
+    with needing_extra():
         from google.protobuf.json_format import MessageToDict
-        from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-    except ImportError:
-        raise RunspanError("OTLP needs the otel extra: pip install 'runspan[otel]'") from None
-    from runspan.exporters.otlp import SpanConverter
 
-    converter, printed = SpanConverter(), 0
-    for batch in batches:
-        request = MessageToDict(encode_spans(converter.convert(batch)), use_integers_for_enums=True)
+        from runspan.otlp.encode import SpanEncoder
+
+    def print_batch(batch: list[Span]) -> int:
+        request = MessageToDict(encoder.encode(batch), use_integers_for_enums=True)
         for resource in request["resourceSpans"]:
-            for span in resource["scopeSpans"][0]["spans"]:
+            for span in chain.from_iterable(scope["spans"] for scope in resource["scopeSpans"]):
                 _write_ids_in_hex(span)
         reading.print_json(request, indent=False)
-        printed += len(batch)
-    return printed
+        return 0
+
+    encoder, replay = SpanEncoder(replaying=True), _Replay(print_batch)
+    replay.send_all(spans)
+    return replay.sent
 
 
 def _write_ids_in_hex(span: dict[str, Any]) -> None:
     # Here OTLP/JSON departs from protobuf's own JSON, which has bytes in base64.
-    for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
-        span[key] = base64.b64decode(span[key]).hex()
+    for holder in (span, *span.get("links", ())):
+        for key in holder.keys() & {"traceId", "spanId", "parentSpanId"}:
+            holder[key] = base64.b64decode(holder[key]).hex()

@@ -23,8 +23,9 @@ from runspan.guard import RunspanError
 from runspan.ids import new_span_id, new_trace_id
 from runspan.instrumentation import patching, registry
 from runspan.metrics.choice import metrics_endpoint
+from runspan.otlp.sender import OtlpSender, endpoint_for
 from runspan.redaction.text import BUILT_IN
-from runspan.settings import otlp_endpoint, sdk_disabled
+from runspan.settings import otlp_endpoint, sdk_disabled, traces_exporters, unsupported
 from runspan.spans import Span
 
 _PATIENCE_SECONDS = 5.0
@@ -74,6 +75,8 @@ def _settings() -> Iterator[Line]:
         yield Line(f"{name}={_without_secrets(name, os.environ[name])}")
     if not variables:
         yield Line("no OTEL_* variable is set")
+    for sentence in unsupported():
+        yield Line(sentence, True)
 
 
 def _without_secrets(name: str, value: str) -> str:
@@ -92,12 +95,15 @@ def _traces() -> Iterator[Line]:
     if sdk_disabled():
         yield Line("OTEL_SDK_DISABLED is true, so nothing is exported or stored", True)
         return
-    exporters = os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"
+    exporters = traces_exporters()
+    if printed := "console" in exporters:
+        yield Line("OTEL_TRACES_EXPORTER has console, so spans are printed to standard output")
     if (endpoint := otlp_endpoint()) is None:
         yield Line("OTEL_EXPORTER_OTLP_ENDPOINT is not set, so nothing is sent to a backend")
         yield from _store()
-    elif "otlp" not in exporters.lower():
-        yield Line("OTEL_TRACES_EXPORTER leaves out otlp, so the endpoint gets no spans", True)
+    elif "otlp" not in exporters:
+        text = "OTEL_TRACES_EXPORTER leaves out otlp, so the endpoint gets no spans"
+        yield Line(text, is_problem=not printed)
         yield from _store()
     else:
         yield from _sampling()
@@ -134,19 +140,21 @@ def _sampling() -> Iterator[Line]:
 
 
 def _offer_span(address: str) -> Iterator[Line]:
-    from runspan.exporters.otlp import Endpoint, SpanConverter
+    from runspan.otlp.resource import DetectedResource
 
-    now, converter = time.time_ns(), SpanConverter()
+    now = time.time_ns()
     span = Span(
         "runspan status", f"{new_trace_id():032x}", f"{new_span_id():016x}", None, now, now, {}
     )
-    service = str(converter.resource(None).attributes["service.name"])
-    with closing(Endpoint("traces")) as endpoint:
+    service = DetectedResource().attributes()["service.name"]
+    with closing(OtlpSender()) as sender:
+        endpoint = sender.endpoint
+        endpoint.timeout = min(endpoint.timeout, _PATIENCE_SECONDS)
         yield Line(
             f"the endpoint is {_without_secrets('ENDPOINT', address)}, over {endpoint.protocol}"
         )
         try:
-            if endpoint.export(converter.convert([span]), _PATIENCE_SECONDS):
+            if sender.send([span]):
                 yield Line("the endpoint answered, but rejected a test span", True)
             else:
                 yield Line(f"it took a test span: trace {span.trace_id} of the service {service}")
@@ -158,14 +166,12 @@ def _metrics() -> Iterator[Line]:
     if metrics_endpoint() is None:
         yield Line("none are sent over OTLP")
         return
-    from opentelemetry.sdk.metrics.export import MetricsData
+    with closing(endpoint_for("metrics")) as endpoint:
+        from runspan.metrics.otlp import takes_only_traces
 
-    from runspan.exporters.otlp import Endpoint
-    from runspan.metrics.otlp import takes_only_traces
-
-    with closing(Endpoint("metrics")) as endpoint:
+        endpoint.timeout = min(endpoint.timeout, _PATIENCE_SECONDS)
         try:
-            endpoint.export(MetricsData([]), _PATIENCE_SECONDS)
+            endpoint.export(b"")  # a request with no metrics
             yield Line("the endpoint takes them")
         except NotTaken as error:
             if not takes_only_traces(error):

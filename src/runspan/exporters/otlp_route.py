@@ -1,7 +1,7 @@
 """Exports over OTLP by itself, for an application that has no tracer provider."""
 
 import sys
-from dataclasses import fields
+from dataclasses import replace
 from typing import Any
 
 from opentelemetry import trace
@@ -11,10 +11,9 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, TraceFl
 
 from runspan import process
 from runspan.batching import Batcher
-from runspan.exporters.otlp import OtlpSender
-from runspan.exporters.otlp_spans import RemoteChild
 from runspan.exporters.routes import NO_STATE, SAMPLED, Route
 from runspan.ids import new_span_id, new_trace_id
+from runspan.otlp.sender import OtlpSender
 from runspan.redaction.text import Redactor
 from runspan.settings import setting
 from runspan.spans import Attributes, Span
@@ -76,10 +75,9 @@ class OtlpRoute(Route):
             return
         parent, is_remote = getattr(context, "parent", _NO_PARENT)
         parent_id = f"{parent:016x}" if parent else None
-        if is_remote or parent_id != span.parent_id:
-            values = [getattr(span, field.name) for field in fields(span)]
-            span = (RemoteChild if is_remote else Span)(*values)
-            span.parent_id = parent_id
+        flags = int(context.trace_flags)
+        if is_remote or parent_id != span.parent_id or flags != span.trace_flags:
+            span = replace(span, parent_id=parent_id, parent_is_remote=is_remote, trace_flags=flags)
         self.batcher.put(span, span.approximate_bytes())
         if (parent_id is None or span.is_run) and process.is_pool_worker():
             self.batcher.hurry()

@@ -17,7 +17,8 @@ from runspan import process
 from runspan.batching import EXIT_PATIENCE_SECONDS
 from runspan.guard import RunspanError, contain, warn_once, within
 from runspan.metrics.measurements import INSTRUMENTS, Instrument, Meter, Series
-from runspan.settings import sdk_disabled
+from runspan.otlp.sender import needing_extra
+from runspan.settings import exporters, otlp_setting, sdk_disabled
 from runspan.spans import Attributes
 
 if TYPE_CHECKING:
@@ -28,19 +29,9 @@ _provider_meters: dict[int, Meter] = {}
 
 def metrics_endpoint() -> str | None:
     """Where metrics go over OTLP, if anywhere. An endpoint given for traces alone gets none."""
-    get = os.environ.get
-    if sdk_disabled() or "otlp" not in _exporters():
+    if sdk_disabled() or "otlp" not in exporters("metrics"):
         return None
-    return get("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT") or get("OTEL_EXPORTER_OTLP_ENDPOINT") or None
-
-
-def _exporters() -> str:
-    return os.environ.get("OTEL_METRICS_EXPORTER", "").strip().lower() or "otlp"
-
-
-def default_protocol(endpoint: str, *, as_guest: bool) -> str:
-    """An application that exports its own traces may have chosen gRPC in code, unseen by us."""
-    return "grpc" if as_guest and endpoint.rstrip("/").endswith(":4317") else "http/protobuf"
+    return otlp_setting("metrics", "ENDPOINT") or None
 
 
 class MeterChoice:
@@ -48,7 +39,7 @@ class MeterChoice:
 
     def __init__(self, *, enabled: bool) -> None:
         self.meter: Meter | None = None
-        self._switched_off = not enabled or sdk_disabled() or _exporters() == "none"
+        self._switched_off = not enabled or sdk_disabled() or exporters("metrics") == {"none"}
         self._endpoint = metrics_endpoint()
         self._chosen_for: tuple[object, ...] = ()
 
@@ -76,9 +67,12 @@ class MeterChoice:
             return _provider_meter(provider)
         if self._endpoint is None:
             return None
-        from runspan.metrics.otlp import meter_for
+        with needing_extra():
+            from runspan.metrics.otlp import meter_for
 
-        protocol = default_protocol(self._endpoint, as_guest=traces_to is not None)
+        # An application that exports its own traces may have chosen gRPC in code, unseen by us.
+        by_grpc = traces_to is not None and self._endpoint.rstrip("/").endswith(":4317")
+        protocol = "grpc" if by_grpc else "http/protobuf"
         # The traces' own resource, so that both carry the same service name.
         return meter_for(getattr(traces_to, "resource", None), service, protocol)
 

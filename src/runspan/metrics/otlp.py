@@ -7,26 +7,23 @@ import uuid
 import weakref
 from collections.abc import Callable
 from functools import partial
-from importlib import metadata
 
-from opentelemetry.sdk.metrics.export import MetricsData, ResourceMetrics, ScopeMetrics
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from runspan import process
 from runspan.batching import EXIT_PATIENCE_SECONDS, Batcher, NotTaken
-from runspan.exporters.otlp import Endpoint, SpanConverter
 from runspan.guard import logger
-from runspan.metrics.aggregates import Aggregate, Reading, as_metrics
 from runspan.metrics.measurements import Instrument, Meter
+from runspan.otlp.metrics import Aggregate, encode_metrics
+from runspan.otlp.resource import DetectedResource
+from runspan.otlp.sender import endpoint_for
 from runspan.redaction.processor import mask_attributes
 from runspan.redaction.text import BUILT_IN
 from runspan.settings import setting
-from runspan.spans import Attributes, Span
+from runspan.spans import Attributes, Span, resource_of
 
 _POINTS_IN_A_REQUEST = 500  # under gRPC's 4 MiB, even with the longest labels
 _OFFER_AGAIN_SECONDS = 300.0
-_SCOPE = InstrumentationScope("runspan", metadata.version("runspan"))
 
 _meters: dict[object, "OtlpMetrics"] = {}
 
@@ -48,10 +45,9 @@ class OtlpMetrics(Meter):
     """Keeps the totals. Each record in its batcher only says that they are due to be sent."""
 
     def __init__(self, resource: Resource | None, service: str | None, protocol: str) -> None:
-        self._endpoint = Endpoint("metrics", default_protocol=protocol)
-        self._describe: Callable[[], Resource] = (
-            (lambda: resource) if resource else partial(SpanConverter().resource, service)
-        )
+        self._endpoint = endpoint_for("metrics", protocol)
+        self._detected = None if resource else DetectedResource()
+        self._given = resource.attributes if resource else resource_of(service)
         self._interval = setting("OTEL_METRIC_EXPORT_INTERVAL", 60_000) / 1000
         temporality = os.environ.get("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "")
         self._delta = temporality.strip().lower() in ("delta", "lowmemory")
@@ -140,22 +136,20 @@ class OtlpMetrics(Meter):
         readings = [pair for pair in readings if pair[1].counts != pair[0].since.counts]
         resource = self._resource()
         for start in range(0, len(readings), _POINTS_IN_A_REQUEST):
-            self._export_some(resource, readings[start : start + _POINTS_IN_A_REQUEST])
+            some = readings[start : start + _POINTS_IN_A_REQUEST]
+            self._endpoint.export(encode_metrics(resource, some, delta=self._delta))
+            if self._delta:
+                for aggregate, reading in some:
+                    aggregate.since = reading
         self._delivered = measured
 
-    def _export_some(self, resource: Resource, readings: list[tuple[Aggregate, Reading]]) -> None:
-        scope = ScopeMetrics(_SCOPE, as_metrics(readings, delta=self._delta), "")
-        self._endpoint.export(MetricsData([ResourceMetrics(resource, [scope], "")]))
-        if self._delta:
-            for aggregate, reading in readings:
-                aggregate.since = reading
-
-    def _resource(self) -> Resource:
+    def _resource(self) -> Attributes:
+        attributes = self._detected.attributes() if self._detected else {}
+        attributes = attributes | mask_attributes(self._given, BUILT_IN)
         # Totals under one id overwrite each other, and workers inherit an id that was configured.
-        attributes = mask_attributes(self._describe().attributes, BUILT_IN)
         given = attributes.get(SERVICE_INSTANCE_ID)
         unique = f"{given}-{self._instance.hex[:12]}" if given else str(self._instance)
-        return Resource(attributes | {SERVICE_INSTANCE_ID: unique})
+        return attributes | {SERVICE_INSTANCE_ID: unique}
 
 
 def _leave_totals_to_parent() -> None:

@@ -1,21 +1,23 @@
 """Reads spans that any tracer wrote, as OTLP/JSON or as Jaeger's JSON download."""
 
-import base64
-import string
+import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runspan import conventions as names
+from runspan.devtools.masking import mask_value
 from runspan.devtools.sources.lines import Lines, LineSource, as_id, as_line, spool
+from runspan.otlp import decode
+from runspan.otlp.decode import hex_id, nanoseconds
 from runspan.pipeline.intake import take_in
-from runspan.spans import Attributes, Span, SpanEvent, resource_of
+from runspan.spans import Attributes, Scope, Span, SpanEvent, SpanLink, resource_of
 from runspan.usage.tokens import as_dict, as_list
 
-_KINDS = ("INTERNAL", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
+_RESOURCE = list(Span.__dataclass_fields__).index("resource")
 
 
 def is_foreign(record: Any) -> bool:
-    return bool(_otlp_resources(record) or _jaeger_traces(record))
+    return bool(decode.resource_groups(record) or _jaeger_traces(record))
 
 
 class ForeignSource(LineSource):
@@ -29,11 +31,17 @@ class ForeignSource(LineSource):
         started: dict[str, int] = {}
         self._traces: dict[str, str] = {}
         """The trace of each id that a run may go by."""
+        self._resources: dict[str, Attributes] = {}
+        """Each distinct resource, by the digest that stands for it in a row."""
+        resource, digest = None, ""
         with lines.file:
             for number, _, _, record in self._scan(lines):
                 for span in self._convert(number, record):
+                    if span.resource is not resource:
+                        resource, digest = span.resource, self._keep(span.resource)
+                    line = as_line(_as_row(span, digest))
                     trace, start = span.trace_id, self._file.tell()
-                    self._add(trace, start, start + self._file.write(as_line(_as_row(span))))
+                    self._add(trace, start, start + self._file.write(line))
                     started[trace] = min(started.get(trace, span.start_ns), span.start_ns)
                     if names.OPERATION in span.attributes or names.STEP_TYPE in span.attributes:
                         self._traces[trace] = trace
@@ -44,15 +52,22 @@ class ForeignSource(LineSource):
     def _convert(self, number: int, record: Any) -> Iterator[Span]:
         if not is_foreign(record):
             self._skip_line(number, "holds no spans")
-        found = [(_from_otlp, *each) for each in _otlp_spans(record)]
-        found += [(_from_jaeger, *each) for each in _jaeger_spans(record)]
-        for place, (convert, given, service) in enumerate(found, 1):
+        found: list[Any] = [(decode.decode_span, each) for each in decode.listed_spans(record)]
+        found += [(_from_jaeger, each) for each in _jaeger_spans(record)]
+        for place, (convert, arguments) in enumerate(found, 1):
             try:
-                yield take_in(convert(given, as_id(service)))
-            except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError):
+                yield take_in(convert(*arguments))
+            except decode.MALFORMED:
                 self.skip(f"{self._unit} {number}, span {place}", "a field is missing or malformed")
             except RecursionError:
                 self.skip(f"{self._unit} {number}, span {place}", "nested too deep")
+
+    def _keep(self, resource: Attributes) -> str:
+        digest = hashlib.sha256(as_line(resource)).hexdigest()[:16]
+        service = as_id(resource.get(names.SERVICE_NAME))  # readers take it to be text
+        others = {key: value for key, value in resource.items() if key != names.SERVICE_NAME}
+        self._resources.setdefault(digest, resource_of(service) | others)
+        return digest
 
     def _groups_with(self, prefix: str) -> Iterable[str]:
         keys = [prefix] if prefix in self._traces else self._traces
@@ -61,62 +76,20 @@ class ForeignSource(LineSource):
     def _spans(self, group: str) -> Iterator[Span]:
         for row in self._read(group):
             span = Span(*row)
+            span.resource = self._resources[row[_RESOURCE]]
             span.events = tuple(SpanEvent(*event) for event in span.events)
+            span.links = tuple(
+                SpanLink(trace_id, span_id, mask_value(attributes), mask_value(state))
+                for trace_id, span_id, attributes, state in span.links
+            )
+            span.scope = Scope(*map(mask_value, span.scope or [""]))
             yield span
 
 
-def _as_row(span: Span) -> list[Any]:
-    return [getattr(span, field) for field in Span.__dataclass_fields__]
-
-
-def _otlp_resources(record: Any) -> Iterable[Any]:
-    record = as_dict(as_dict(record).get("result", record))  # as Jaeger's /api/v3 wraps it
-    return as_list(record.get("resourceSpans") or record.get("batches"))  # the second is Tempo's
-
-
-def _otlp_spans(record: Any) -> Iterator[tuple[Any, object]]:
-    for resource in map(as_dict, _otlp_resources(record)):
-        described = map(as_dict, as_list(as_dict(resource.get("resource")).get("attributes")))
-        named = next((each for each in described if each.get("key") == "service.name"), {})
-        for scope in as_list(resource.get("scopeSpans")):
-            for span in as_list(as_dict(scope).get("spans")):
-                yield span, as_dict(named.get("value")).get("stringValue")
-
-
-def _from_otlp(given: Any, service: str | None) -> Span:
-    status, kind = given.get("status") or {}, given.get("kind") or 0
-    events = [
-        SpanEvent(str(each["name"]), _time(each.get("timeUnixNano", 0)), _otlp_attributes(each))
-        for each in given.get("events") or ()
-    ]
-    return Span(
-        str(given.get("name", "")),
-        _hex(given["traceId"], 32),
-        _hex(given["spanId"], 16),
-        _hex(given["parentSpanId"], 16) if given.get("parentSpanId") else None,
-        _time(given["startTimeUnixNano"]),
-        _time(given["endTimeUnixNano"]),
-        _otlp_attributes(given),
-        tuple(events),
-        str(status.get("message", "")) if status.get("code") in (2, "STATUS_CODE_ERROR") else None,
-        _KINDS[kind] if type(kind) is int else str(kind).removeprefix("SPAN_KIND_"),
-        str(given.get("traceState", "")),
-        resource_of(service),
-    )
-
-
-def _otlp_attributes(holder: Any, key: str = "attributes") -> Attributes:
-    return {str(each["key"]): _otlp_value(each.get("value")) for each in holder.get(key) or ()}
-
-
-def _otlp_value(value: Any) -> Any:
-    for kind, given in (value or {}).items():
-        if kind == "arrayValue":
-            return [_otlp_value(item) for item in given.get("values") or ()]
-        if kind == "kvlistValue":
-            return _otlp_attributes(given, "values")
-        return int(given) if kind == "intValue" else given
-    return None
+def _as_row(span: Span, resource_digest: str) -> list[Any]:
+    row = [getattr(span, field) for field in Span.__dataclass_fields__]
+    row[_RESOURCE] = resource_digest
+    return row
 
 
 def _jaeger_traces(record: Any) -> list[Any]:
@@ -124,57 +97,55 @@ def _jaeger_traces(record: Any) -> list[Any]:
     return [trace for trace in traces if {"traceID", "spans"} <= as_dict(trace).keys()]
 
 
-def _jaeger_spans(record: Any) -> Iterator[tuple[Any, object]]:
+def _jaeger_spans(record: Any) -> Iterator[tuple[Any, Attributes]]:
     for trace in _jaeger_traces(record):
-        processes = as_dict(trace.get("processes"))
+        resources = {
+            key: _jaeger_tags(as_dict(process).get("tags"))
+            | {names.SERVICE_NAME: as_dict(process).get("serviceName")}
+            for key, process in as_dict(trace.get("processes")).items()
+        }
         for span in as_list(trace["spans"]):
-            process = processes.get(str(as_dict(span).get("processID")))
-            yield span, as_dict(process).get("serviceName")
+            yield span, resources.get(str(as_dict(span).get("processID")), {})
 
 
-def _from_jaeger(given: Any, service: str | None) -> Span:
+def _from_jaeger(given: Any, resource: Attributes) -> Span:
+    """Jaeger keeps in tags those fields of OTLP's that it lacks."""
     tags, events = _jaeger_tags(given.get("tags")), []
     for log in given.get("logs") or ():
         fields = _jaeger_tags(log.get("fields"))
-        events.append(
-            SpanEvent(str(fields.pop("event", "log")), _time(log["timestamp"], 1000), fields)
-        )
-    references = given.get("references") or ()
-    parents = [each["spanID"] for each in references if each.get("refType") == "CHILD_OF"]
-    failed = tags.pop("error", None) in (True, "true") or tags.get("otel.status_code") == "ERROR"
-    message = str(tags.pop("otel.status_description", ""))
-    start_ns = _time(given["startTime"], 1000)
+        time_ns = nanoseconds(log["timestamp"], 1000)
+        events.append(SpanEvent(str(fields.pop("event", "log")), time_ns, fields))
+    trace_id, parent_id, links = hex_id(given["traceID"].zfill(32), 32), None, []
+    for reference in given.get("references") or ():
+        its_trace = hex_id(reference.get("traceID", trace_id).zfill(32), 32)
+        its_span = hex_id(reference["spanID"].zfill(16), 16)
+        if reference.get("refType") == "CHILD_OF" and its_trace == trace_id and not parent_id:
+            parent_id = its_span
+        else:
+            links.append(SpanLink(its_trace, its_span, {}))
+    code, message = tags.pop("otel.status_code", None), tags.pop("otel.status_description", "")
+    failed = tags.pop("error", None) in (True, "true") or code == "ERROR"
+    name = tags.pop("otel.scope.name", tags.pop("otel.library.name", ""))
+    version = tags.pop("otel.scope.version", tags.pop("otel.library.version", ""))
+    start_ns = nanoseconds(given["startTime"], 1000)
     return Span(
         str(given.get("operationName", "")),
-        _hex(given["traceID"].zfill(32), 32),
-        _hex(given["spanID"].zfill(16), 16),
-        _hex(parents[0].zfill(16), 16) if parents else None,
+        trace_id,
+        hex_id(given["spanID"].zfill(16), 16),
+        parent_id,
         start_ns,
-        _time(start_ns + _time(given["duration"], 1000)),
+        nanoseconds(start_ns + nanoseconds(given["duration"], 1000)),
         tags,
-        tuple(events),
-        message if failed else None,
-        str(tags.pop("span.kind", "internal")).upper(),
-        str(tags.pop("w3c.tracestate", "")),
-        resource_of(service),
+        events=tuple(events),
+        error=str(message) if failed else None,
+        kind=str(tags.pop("span.kind", "internal")).upper(),
+        trace_state=str(tags.pop("w3c.tracestate", "")),
+        resource=resource,
+        scope=Scope(str(name), str(version)),
+        links=tuple(links),
+        marked_ok=code == "OK" and not failed,
     )
 
 
 def _jaeger_tags(tags: Any) -> Attributes:
-    return {str(tag["key"]): tag.get("value") for tag in tags or ()}
-
-
-def _hex(given: str, digits: int) -> str:
-    """OTLP/JSON has ids in hex, but protobuf's own JSON printer writes base64."""
-    if len(given) != digits or given.strip(string.hexdigits):
-        given = base64.b64decode(given, validate=True).hex()
-    if len(given) != digits:
-        raise ValueError("an id of the wrong length")
-    return given.lower()
-
-
-def _time(given: Any, nanoseconds: int = 1) -> int:
-    time_ns = int(given) * nanoseconds
-    if not 0 <= time_ns < 2**63:
-        raise ValueError("a time out of range")
-    return time_ns
+    return {str(tag["key"]): tag.get("value") for tag in as_list(tags) if "key" in as_dict(tag)}
