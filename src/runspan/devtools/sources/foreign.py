@@ -78,6 +78,7 @@ class ForeignSource(LineSource):
             span = Span(*row)
             span.resource = self._resources[row[_RESOURCE]]
             span.events = tuple(SpanEvent(*event) for event in span.events)
+            # Only these spans have links and a scope, which `mask_span` leaves as they are.
             span.links = tuple(
                 SpanLink(trace_id, span_id, mask_value(attributes), mask_value(state))
                 for trace_id, span_id, attributes, state in span.links
