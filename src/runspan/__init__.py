@@ -22,18 +22,18 @@ if TYPE_CHECKING:
     from runspan.instrumentation.frameworks.lightagent_exporter import LightAgentExporter
     from runspan.recording.context import suppress
     from runspan.recording.free_steps import step
+    from runspan.recording.handle import Run
     from runspan.recording.hooks import Hook, HookBlocked, HookDecision
     from runspan.recording.runs import (
-        Run,
         current_run_id,
         current_scope,
         current_step,
         current_trace_carrier,
-        run,
     )
     from runspan.recording.tools import tool
-    from runspan.recording.tracer import Tracer
     from runspan.redaction.processor import RedactingSpanProcessor
+    from runspan.runs import run
+    from runspan.tracer import Tracer
     from runspan.usage.tokens import Usage
 
 _HOMES = {
@@ -51,7 +51,7 @@ _HOMES = {
     "MemoryExporter": "exporters.memory",
     "OTelExporter": "exporters.otel",
     "RedactingSpanProcessor": "redaction.processor",
-    "Run": "recording.runs",
+    "Run": "recording.handle",
     "RunCancelled": "budget.limits",
     "RunLimitExceeded": "budget.limits",
     "RunLimits": "budget.limits",
@@ -61,7 +61,7 @@ _HOMES = {
     "SqliteExporter": "exporters.sqlite",
     "TraceExporter": "exporters.base",
     "TraceSummary": "events.lifecycle_summary",
-    "Tracer": "recording.tracer",
+    "Tracer": "tracer",
     "Usage": "usage.tokens",
     "current_run_id": "recording.runs",
     "current_scope": "recording.runs",
@@ -70,7 +70,7 @@ _HOMES = {
     "governed_chat": "agent.governed",
     "init": "bootstrap",
     "instrument": "bootstrap",
-    "run": "recording.runs",
+    "run": "runs",
     "step": "recording.free_steps",
     "suppress": "recording.context",
     "tool": "recording.tools",

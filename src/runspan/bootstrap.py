@@ -4,14 +4,17 @@ from typing import Any
 
 from opentelemetry.trace import TracerProvider
 
+from runspan import process
 from runspan.exporters.base import Sink
 from runspan.exporters.memory import MemoryExporter
-from runspan.exporters.otel import OTelExporter
+from runspan.exporters.otel import OTelExporter, application_provider
 from runspan.guard import contain
 from runspan.instrumentation import patching, registry
+from runspan.pipeline.delivery import Pipeline
 from runspan.recording import context
-from runspan.recording.tracer import Tracer
 from runspan.settings import sdk_disabled
+from runspan.spans import resource_of
+from runspan.tracer import Tracer
 
 
 def init(
@@ -26,34 +29,36 @@ def init(
         tracer_options["exporters"] = _default_exporters(tracer_options.get("tracer_provider"))
     tracer = Tracer(**tracer_options)
     if service_name is not None:
-        tracer.service_name = tracer.cleaner.name(service_name)
-    context.default_tracer = tracer
-    if instrument:
-        _instrument()
+        tracer.resource = resource_of(tracer.cleaner.name(service_name))
+    make_default(tracer)
+    process.deliver_before_raised_signals()
+    patching.install(registry.INTEGRATIONS if instrument else registry.OPENTELEMETRY)
     return tracer
+
+
+def make_default(tracer: Pipeline) -> None:
+    context.default_tracer, tracer.is_default = tracer, True
+    tracer.route()
 
 
 def _default_exporters(provider: TracerProvider | None) -> list[Sink]:
     otel = OTelExporter()
     otel.optional = True
     sinks: list[Sink] = [MemoryExporter(), otel]
-    if not sdk_disabled() and not otel.route(None, provider).exported:
-        from runspan.exporters.store import SpanStore
+    try:
+        if not sdk_disabled() and not otel.route(provider or application_provider()).exported:
+            from runspan.exporters.store import SpanStore
 
-        try:
-            otel.stand_in = store = SpanStore()
+            otel.fallback = store = SpanStore()
             sinks.append(store)
-        except OSError as error:  # the working folder has been deleted
-            contain("making the span store", error)
+    except Exception as error:  # as when the working folder has been deleted
+        contain("choosing between OpenTelemetry and the span store", error)
     return sinks
 
 
 def instrument() -> None:
     """Patch each supported client and framework, now or when it is imported. Safe to repeat."""
     patching.install(registry.INTEGRATIONS)
-
-
-_instrument = instrument
 
 
 def uninstrument() -> None:

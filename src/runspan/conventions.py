@@ -67,6 +67,7 @@ TOOL_NAME: Final = "gen_ai.tool.name"
 TOOL_CALL_ID: Final = "gen_ai.tool.call.id"
 TOOL_ARGUMENTS: Final = "gen_ai.tool.call.arguments"
 TOOL_RESULT: Final = "gen_ai.tool.call.result"
+RETRIEVAL_DOCUMENTS: Final = "gen_ai.retrieval.documents"
 RETRIEVAL_QUERY: Final = "gen_ai.retrieval.query.text"
 MEMORY_QUERY: Final = "gen_ai.memory.query.text"
 
@@ -82,6 +83,7 @@ RUN_GROUP_ID: Final = "runspan.run_group_id"
 STEP_INDEX: Final = "runspan.step_index"
 STATUS: Final = "runspan.status"  # only where neither "success" nor "error" says it
 OPEN_AT_EXIT: Final = "runspan.open_at_exit"
+COUNTED_BY: Final = "runspan.counted_by"  # the id of the span that owns the call which this repeats
 STEP_TYPE: Final = "runspan.type"  # marks a free-form step, whose event is its FIELDS
 FIELDS: Final = "runspan.fields"  # one JSON object: the SDK drops nested values and evicts at 129
 
@@ -108,6 +110,7 @@ RUN_OUTPUT_TOKENS: Final = "runspan.run.output_tokens"
 RUN_TOTAL_TOKENS: Final = "runspan.run.total_tokens"
 RUN_COST_USD: Final = "runspan.run.cost_usd"
 RUN_USAGE_PARTIAL: Final = "runspan.run.usage_partial"
+RUN_DROPPED_SPANS: Final = "runspan.run.dropped_spans"
 RUN_COST_PARTIAL: Final = "runspan.run.cost_partial"
 
 # Feedback

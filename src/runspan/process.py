@@ -94,7 +94,6 @@ def arm(*, again: bool = False) -> None:
     _armed = True
     if _note_collection not in gc.callbacks:
         gc.callbacks.append(_note_collection)
-        signal.raise_signal = _finishing_first(signal.raise_signal)
     atexit.unregister(_exit)
     atexit.register(_exit)
     if (util := sys.modules.get("multiprocessing.util")) is not None:
@@ -153,11 +152,13 @@ def _other_threads() -> list[threading.Thread]:
     ]
 
 
-def _finishing_first(raise_signal: Callable[[int], None]) -> Callable[..., None]:
-    """uvicorn ends a graceful stop by raising SIGTERM again, unhandled, which skips atexit.
+@functools.cache
+def deliver_before_raised_signals() -> None:
+    """Wrap `signal.raise_signal`, by which uvicorn ends a graceful stop, skipping atexit.
 
     No handler is installed: one would be in the application's way, and uvicorn would remove it.
     """
+    raise_signal = signal.raise_signal
 
     @functools.wraps(raise_signal)
     def finish_and_raise(number: int, /) -> None:
@@ -171,7 +172,7 @@ def _finishing_first(raise_signal: Callable[[int], None]) -> Callable[..., None]
             raise_signal(number)
             _killing_itself = False
 
-    return finish_and_raise
+    signal.raise_signal = finish_and_raise
 
 
 def _note_collection(phase: str, _info: dict[str, Any]) -> None:

@@ -25,10 +25,6 @@ def exporters(signal: str) -> set[str]:
     return {name.partition("_proto_")[0] for name in listed} or {"otlp"}
 
 
-def traces_exporters() -> set[str]:
-    return exporters("traces")
-
-
 def unsupported() -> Iterator[str]:
     """A sentence on each standard setting that is set, and that our own export does not obey."""
     for variable in filter(_text, ("OTEL_CONFIG_FILE", "OTEL_EXPERIMENTAL_CONFIG_FILE")):

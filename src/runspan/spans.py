@@ -76,17 +76,23 @@ class Span:
         plain = names.SUCCESS if self.error is None else names.ERROR
         return str(self.attributes.get(names.STATUS, plain))
 
+    def all_attributes(self) -> list[Attributes]:
+        """Its own, and then those of each event and link."""
+        of_events = [event.attributes for event in self.events]
+        return [self.attributes, *of_events, *[link.attributes for link in self.links]]
+
     def approximate_bytes(self) -> int:
         """Close to the encoded size, and never less than a quarter of it."""
         size = 200 + 48 * len(self.attributes) + len(self.error or "")
         values = list(self.attributes.values())
-        for part in (*self.events, *self.links):
-            values += part.attributes.values()
+        if self.events or self.links:
+            values += self.all_attributes()[1:]
         for value in values:
             if (kind := type(value)) is str:
                 size += len(value)
-            elif kind is tuple:
-                size += 32 * len(value)
+            elif kind in (tuple, list, dict):
+                values += value.values() if kind is dict else value
+                size += 16 * len(value)
         return size
 
 

@@ -90,7 +90,11 @@ def test_json_follows_the_specification_and_reads_back(capsys):
     spans = json.loads(text)["resourceSpans"][0]["scopeSpans"][0]["spans"]
     assert {span["traceId"] for span in spans} == {run.otel_trace_id}
     assert {span["spanId"] for span in spans} == {span.span_id for span in run.spans}
-    assert {(span["kind"], span["status"].get("code")) for span in spans} == {(1, None), (1, 2)}
+    assert {(span["kind"], span["status"].get("code")) for span in spans} == {
+        (1, None),
+        (3, None),
+        (1, 2),
+    }
     with open_source(text) as source:
         assert sorted(map(identity, source.load().spans)) == sorted(map(identity, run.spans))
 

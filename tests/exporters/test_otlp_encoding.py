@@ -21,7 +21,7 @@ from tests.support.otlp_receiver import attributes_of
 from tests.support.secrets import OPENAI_KEY, PASSWORD
 
 TRACE, OTHER_TRACE, ID, PARENT, LINKED = "ab" * 16, "cd" * 16, "01" * 8, "02" * 8, "03" * 8
-RUN = {"gen_ai.operation.name": "invoke_agent"}
+RUN = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "planner"}
 FULL = Span(
     *("plan", TRACE, ID, PARENT, 10**18, 10**18 + 5000),
     RUN | {"count": 0, "share": 0.5, "done": False, "note": "", "tags": ["a", "b"]},

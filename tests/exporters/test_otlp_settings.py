@@ -184,7 +184,7 @@ def test_a_bad_value_is_named_and_ignored(send, caplog, name):
 )
 def test_the_list_of_exporters_is_parsed(monkeypatch, listed, names):
     monkeypatch.setenv("OTEL_TRACES_EXPORTER", listed)
-    assert settings.traces_exporters() == names
+    assert settings.exporters("traces") == names
 
 
 AGGREGATION = "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION"

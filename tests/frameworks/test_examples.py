@@ -19,7 +19,7 @@ CASES = {
     "with_agentmaker.py": (WEATHER, [ROOT, CHAT, TOOL, CHAT]),
     "with_lightagent.py": (WEATHER, [ROOT, CHAT, TOOL, CHAT]),
     "with_langchain.py": (WEATHER[1:], [ROOT, "retrieval", CHAT]),
-    "with_mcp.py": (WEATHER[1:], [ROOT, TOOL, TOOL, CHAT]),
+    "with_mcp.py": (WEATHER[1:], [ROOT, TOOL, "tools/call weather", CHAT]),
     "with_langgraph.py": (
         WEATHER,
         [
@@ -51,6 +51,6 @@ def test_the_example_gives_one_tree(example, model_server):
     spans = Spans()
     with closing(sqlite3.connect(".runspan/spans.db")) as store:
         spans.all = list(map(span_from_row, store.execute(f"SELECT {SPAN_COLUMNS} FROM spans")))
-    root, *below = spans.outline()
+    root, *below = spans.outline(foreign=False)
     assert [root, *[line.strip() for line in below if line.startswith(" ")]] == names
     assert spans.tokens() == 120 * len(model_server.requests)

@@ -7,9 +7,6 @@ import pytest
 from litellm import completion as imported_before_init
 
 import runspan
-from runspan.recording.model_call import ModelCall
-from runspan.wire.hosts import Server
-from runspan.wire.openai_chat import ChatCompletions
 from tests.support import provider_replies as replies
 from tests.support.model_server import USAGE, Reply, chat_completion, chat_stream
 from tests.support.provider_forms import MESSAGES, QUESTION, chunks, settled
@@ -88,7 +85,7 @@ def test_a_call_is_unchanged_and_is_one_span(model_server, to, model, function, 
         {"type": "text", "content": "Hello"}
     ]
     assert (get("gen_ai.response.time_to_first_chunk", 0) > 0) is stream
-    assert (run.cost_usd > 0, run.ledger.llm_calls) == (True, 1)
+    assert (run.cost_usd > 0, len(run.events)) == (True, 1)
 
 
 @pytest.mark.parametrize("prefix", ["", "a"])
@@ -302,11 +299,8 @@ def test_cancelling_stops_litellms_own_retries(model_server, tracer, to):
 
 def test_under_a_framework_the_three_layers_are_one_span(model_server, tracer, to):
     with runspan.run("test") as run:
-        call = ModelCall(run, ChatCompletions({"model": "gpt-4o-mini"}), Server(None), layered=True)
-        call.enter()
-        litellm.completion("gpt-4o-mini", MESSAGES, **to)
-        call.leave()
-        call.end()
+        with runspan.step("llm_call", model="gpt-4o-mini"):
+            litellm.completion("gpt-4o-mini", MESSAGES, **to)
 
     span, _ = run.spans
     assert (tokens(span), span.attributes["server.port"]) == ((100, 20), model_server.port)

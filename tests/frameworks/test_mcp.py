@@ -83,7 +83,8 @@ def test_the_trace_crosses_processes_that_have_no_provider(spans, tmp_path):
     assert (served["tool"], served["params"], served["result"]) == ("double", {"x": 21}, "42")
     assert (asked["tool"], asked["params"], asked["result"]) == ("double", {"x": 21}, "42")
     assert served["otel_trace_id"] == lookup["otel_trace_id"] == run.otel_trace_id
-    assert served["parent_span_id"] == asked["span_id"]
+    sent = spans.named("MCP send tools/call double")
+    assert (served["parent_span_id"], sent.parent_id) == (sent.span_id, asked["span_id"])
     assert lookup["parent_span_id"] == served["span_id"]
 
 
@@ -111,12 +112,12 @@ def test_a_servers_provider_gets_the_sdks_span_alone(request, tmp_path, client_h
 def test_a_server_in_the_same_process_is_one_call(spans, local, mode):
     with limited(max_tool_calls=1):
         assert call(local, mode=mode).content[0].text == "42"
-    assert spans.outline() == ["invoke_agent job", "  execute_tool double"]
+    assert spans.outline(foreign=False) == ["invoke_agent job", "  execute_tool double"]
 
 
 def test_a_tool_error_is_a_failure(spans, local):
     assert call(local, "login", {"password": PASSWORD}).is_error
-    assert spans.outline() == ["execute_tool login [error]"]
+    assert spans.outline(foreign=False) == ["execute_tool login [error]"]
     assert PASSWORD not in repr(spans.all)
 
 
@@ -128,6 +129,14 @@ def test_the_callers_own_meta_is_kept(spans, local):
     seen = json.loads(call(local, "meta", meta=given).content[0].text)
     assert spans.all[-1].span_id in seen["traceparent"]
     assert given == {"tenant": "a"}
+
+
+def test_the_callers_own_traceparent_reaches_another_process(spans, tmp_path):
+    with runspan.run("job"):
+        call(remote("none"), meta={"traceparent": f"00-{'1' * 32}-{'2' * 16}-01"})
+
+    served = lines(tmp_path / "server.jsonl")[-1]
+    assert (served["otel_trace_id"], served["parent_span_id"]) == ("1" * 32, "2" * 16)
 
 
 def test_a_limit_refuses_the_call(spans, local):

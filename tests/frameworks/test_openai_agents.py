@@ -168,7 +168,7 @@ def test_a_tool_of_an_mcp_server_is_one_call(spans, agent, model_server):
 
     model_server.replies(calls("double", {"x": 21}), says())
     asyncio.run(run())
-    assert spans.outline() == TREE
+    assert spans.outline(foreign=False) == TREE
 
 
 class Collector(TracingProcessor):

@@ -73,7 +73,8 @@ def test_anthropics_own_span_does_not_double_the_usage(model_server, backend, en
 
     attributes = [span.attributes for span in backend.spans]
     assert sum(each.get("gen_ai.usage.input_tokens", 0) for each in attributes) == 100
-    assert sum(each.get("gen_ai.operation.name") == "chat" for each in attributes) == 1
+    chats = [each for each in attributes if each.get("gen_ai.operation.name") == "chat"]
+    assert sum("runspan.counted_by" not in each for each in chats) == len(tracer.events) == 1
     backend.tracer.start_span("afterwards").end()
     assert backend.span("afterwards")
 

@@ -67,7 +67,7 @@ def test_a_run_is_one_tree_with_its_ids_on_every_span_and_its_totals_on_top(back
         ("rag_retrieve", 3),
         ("context_block", 4),
     ]
-    assert run.events[2]["parent_span_id"] == run.events[3]["span_id"]
+    assert run.events[2]["parent_span_id"] == f"{backend.span('SELECT').context.span_id:016x}"
 
 
 def test_a_failure_is_the_same_exception_and_marks_each_span_that_it_passed(backend):

@@ -3,6 +3,7 @@
 import json
 
 import runspan
+from runspan.events.flat import to_event
 from runspan.exporters.base import SpanSink
 from tests.support.model_server import chat_completion, chat_stream
 
@@ -18,7 +19,7 @@ class Spans(SpanSink):
         (found,) = [span for span in self.all if span.name == name]
         return found
 
-    def outline(self):
+    def outline(self, *, foreign=True):
         """One indented line a span. A span whose parent is absent is at the margin."""
         runspan.process.run_deferred()
         known = {span.span_id for span in self.all}
@@ -27,10 +28,11 @@ class Spans(SpanSink):
         def lines(spans, depth):
             for span in sorted(spans, key=lambda span: span.start_ns):
                 verdict = "" if span.status == "success" else f" [{span.status}]"
-                yield "  " * depth + span.name + verdict
+                if is_shown := foreign or span.scope is None or to_event(span) is not None:
+                    yield "  " * depth + span.name + verdict
                 children = [child for child in self.all if child.parent_id == span.span_id]
                 assert all(child.trace_id == span.trace_id for child in children)
-                yield from lines(children, depth + 1)
+                yield from lines(children, depth + is_shown)
 
         return list(lines([span for span in self.all if span.parent_id not in known], 0))
 

@@ -14,18 +14,20 @@ from opentelemetry import context as otel_context
 
 from runspan.agent import governed
 from runspan.agent.approvals import Reviewer
-from runspan.agent.interception import Moment, intercept, replacing_with
+from runspan.agent.interception import Moment, Scene, intercept, replacing_with
 from runspan.agent.reply import LLMResponse, Message, as_response
 from runspan.agent.toolbox import Toolbox
 from runspan.agent.waiting import BLOCKING, SUSPENDING, Waiter, complete, iterate
 from runspan.budget.limits import RunLimits, checked_limits
 from runspan.events.lifecycle import LifecycleEvent
 from runspan.events.lifecycle_summary import TraceSummary, send_trace, summarize_trace
-from runspan.recording.context import Resumable, current_frame, tracer_for
-from runspan.recording.hooks import Hook, checked_hooks, listens
-from runspan.recording.runs import Run, RunOptions, open_frame, patch_clients_for
-from runspan.recording.tracer import Tracer
+from runspan.instrumentation.registry import prepare_for_run
+from runspan.recording.context import Resumable, current_frame, open_frame, pipeline_for
+from runspan.recording.handle import Run
+from runspan.recording.hooks import Hook, checked_hooks, listens, with_hooks
+from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.wrapping import traced
+from runspan.tracer import Tracer
 
 DEFAULT_LIMITS = RunLimits(max_llm_calls=50)
 
@@ -219,15 +221,14 @@ class _Turn:
         self._agent, self._waiter, self._text = agent, waiter, text
         self.stream, self._result_format = stream, result_format
         self._frame, self._otel = open_frame(current_frame()), otel_context.get_current()
-        patch_clients_for(agent.limits)
-        tracer = agent.tracer or tracer_for(self._frame)
+        prepare_for_run(agent.limits)
+        tracer = agent.tracer or pipeline_for(self._frame)
         self._options = RunOptions(
             agent.name,
             tracer or (Tracer(exporters=[]) if trace else None),
             query=text,
             trace_carrier=trace_carrier,
             limits=agent.limits or DEFAULT_LIMITS,
-            hooks=agent.hooks,
             scope=scope,
             user_id=user_id,
             conversation_id=conversation_id,
@@ -238,10 +239,12 @@ class _Turn:
         self._slot, self._content = _Slot(), ""
         _last_runs.set(WeakKeyDictionary({**_last_runs.get({}), agent: self._slot}))
 
-    def _begin(self, *_: object) -> Run:
+    def _begin(self, *_: object) -> RunStep:
         with Resumable(self._frame, self._otel):
-            self._slot.run = Run(self._options, self._frame, late=True)
-        return self._slot.run
+            step = RunStep(self._options, self._frame, late=True)
+            self._slot.run = run = with_hooks(step, self._agent.hooks)
+        self._scene = Scene(run, step, self._waiter, self._agent.hooks)
+        return step
 
     def pieces(self) -> AsyncGenerator[str, None]:
         return traced(self._converse, self._begin, even_when_idle=True)()
@@ -255,13 +258,12 @@ class _Turn:
         return RunResult(self._content, run.run_id, run.export_trace(), run.usage.to_dict(), run)
 
     async def _converse(self) -> AsyncGenerator[str, None]:
-        agent, run = self._agent, self._slot.run
-        assert run is not None
+        agent = self._agent
         messages: list[Message] = [{"role": "user", "content": self._text}]
         if agent.system_prompt:
             messages.insert(0, {"role": "system", "content": agent.system_prompt})
         while True:
-            async with aclosing(self._ask(run, messages)) as items:
+            async with aclosing(self._ask(messages)) as items:
                 async for item in items:
                     if isinstance(item, str):
                         yield item
@@ -271,23 +273,21 @@ class _Turn:
                 break
             messages.append(_assistant_message(reply))
             for request in reply.tool_calls:
-                messages.append(await self._use_tool(run, request))
+                messages.append(await self._use_tool(request))
         self._content = reply.content
-        run.set_reply(reply.content)
+        self._scene.run.set_reply(reply.content)
 
-    async def _use_tool(self, run: Run, request: dict[str, Any]) -> Message:
+    async def _use_tool(self, request: dict[str, Any]) -> Message:
         before = _last_runs.get({})
         try:
-            return await self._agent.toolbox.answer(run, self._waiter, request)
+            return await self._agent.toolbox.answer(self._scene, request)
         finally:
             _last_runs.set(before)  # what a tool asks of an agent is not the caller's last run
 
-    async def _ask(
-        self, run: Run, history: list[Message]
-    ) -> AsyncGenerator[str | LLMResponse, None]:
+    async def _ask(self, history: list[Message]) -> AsyncGenerator[str | LLMResponse, None]:
         """One model call: its text, and then its reply."""
         agent, waiter = self._agent, self._waiter
-        messages = await intercept(run, waiter, _BEFORE, list(history))
+        messages = await intercept(self._scene, _BEFORE, list(history))
         options = {"tools": agent.toolbox.definitions} if agent.toolbox.definitions else {}
         # Text that has gone out cannot be blocked, so it waits for any hook that reads replies.
         live = self.stream and hasattr(agent.llm, "stream")
@@ -296,10 +296,10 @@ class _Turn:
             async with aclosing(governed.stream(waiter, agent.llm, messages, options)) as items:
                 async for item in items:
                     yield item
-            run.ledger.enforce_spending()
+            governed.enforce_spending(self._scene.step.run)
             return
         reply = as_response(await governed.chat(waiter, agent.llm, messages, options))
-        reply = await intercept(run, waiter, _AFTER, reply)
+        reply = await intercept(self._scene, _AFTER, reply)
         if reply.content:
             yield reply.content
         yield reply

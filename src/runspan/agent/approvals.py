@@ -12,7 +12,7 @@ from typing import Any, Literal
 from runspan.agent.waiting import Waiter
 from runspan.budget.limits import RunStopped
 from runspan.guard import contain
-from runspan.recording.runs import Run
+from runspan.recording.handle import Run
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 
 from runspan.agent.reply import LLMResponse, Message, as_messages, as_response
 from runspan.agent.waiting import SUSPENDING, Waiter
-from runspan.instrumentation.driver import guarded
-from runspan.recording.context import current_frame
-from runspan.recording.model_call import ModelCall
-from runspan.recording.runs import current_run
-from runspan.recording.tracer import Tracer
-from runspan.recording.wrapping import traced
+from runspan.recording.context import current_frame, current_run
+from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.run_state import RunState
+from runspan.recording.step import Reader
+from runspan.recording.wrapping import attempt, traced
+from runspan.tracer import Tracer
 from runspan.usage.tokens import as_dict, count
 from runspan.wire.exchange import BYTES_PER_TOKEN, billing_in
 from runspan.wire.hosts import Server
@@ -29,10 +29,14 @@ _PROVIDERS = {
 
 
 class _ClientExchange(ChatCompletions):
-    def read_reply(self, reply: object, *, text_was_read: bool = False) -> None:
+    """A call of `chat`, whose reply may be of any shape that `as_response` takes."""
+
+    text_was_read = False
+
+    def read_reply(self, reply: object) -> None:
         response = as_response(reply)
         message = {
-            "content": None if text_was_read else response.content,
+            "content": None if self.text_was_read else response.content,
             "reasoning_content": response.reasoning_content,
             "tool_calls": response.tool_calls,
         }
@@ -49,47 +53,40 @@ class _ClientExchange(ChatCompletions):
         self.output_bytes = max(self.output_bytes, stated * BYTES_PER_TOKEN)
 
 
-class _ClientCall(ModelCall):
-    exchange: _ClientExchange
-    _read_text = False
+def _read_item(call: Any, item: object) -> None:
+    if isinstance(item, str):
+        call.exchange.text_was_read = True
+        call.exchange.add_text(item)
+    else:
+        call.exchange.read_reply(item)
 
-    def yielded(self, item: object) -> None:
-        if isinstance(item, str):
-            self._read_text = True
-            self.exchange.add_text(item)
-        else:
-            guarded(self, self.exchange.read_reply, item, text_was_read=self._read_text)
 
-    def returned(self, result: object) -> None:
-        if (
-            result is not None and self.inner_is_open
-        ):  # an SDK's stream, which the caller has yet to read
-            self.streaming = self.ends_with_inner = True
-            return
-        try:
-            if isinstance(result, Iterator | AsyncIterator):  # which we cannot read
-                self.exchange.assume_output()
-            elif result is not None:
-                guarded(self, self.exchange.read_reply, result)
-        finally:
-            self.end()
+def _read_result(call: Any, result: object) -> None:
+    if result is None or call.follow_inner():
+        return
+    if isinstance(result, Iterator | AsyncIterator):  # which we cannot read
+        call.exchange.assume_output()
+    else:
+        call.exchange.read_reply(result)
 
 
 def _beginning(
     llm: Any, messages: object, options: dict[str, Any], tracer: Tracer | None, origin: str
-) -> Callable[..., ModelCall]:
-    def begin(*_: object) -> ModelCall:
+) -> Callable[..., ModelCall | None]:
+    def begin(*_: object) -> ModelCall | None:
         request = {"model": _text(llm, "model"), **options, "messages": as_messages(messages)}
         provider, url = _text(llm, "provider"), urlsplit(_text(llm, "base_url") or "")
-        call = _ClientCall(
+        call = ModelCall.begin(
             current_frame(),
             _ClientExchange(request),
             Server(_PROVIDERS.get(provider or "", provider), url.hostname),
-            layered=True,
+            Vantage.CLIENT,
             fields={"origin": origin} if origin else None,
-            tracer=tracer,
+            pipeline=tracer,
+            api_key=_text(llm, "api_key") or _text(llm, "_api_key"),
         )
-        call.api_key = _text(llm, "api_key") or _text(llm, "_api_key")
+        if call is not None:
+            call.reader = Reader(_read_result, _read_item)
         return call
 
     return begin
@@ -132,8 +129,13 @@ async def chat(
     if (run := current_run()) is None:
         return await ask()
     reply = await traced(ask, _beginning(llm, messages, options, tracer, origin))()
-    run.ledger.enforce_spending()
+    enforce_spending(run)
     return reply
+
+
+def enforce_spending(run: RunState) -> None:
+    """Raise if the calls so far have gone past a token or cost cap."""
+    attempt(lambda *_: run.ledger.enforce_spending(), (), {})
 
 
 async def _next(source: AsyncIterator[object]) -> object:

@@ -6,8 +6,18 @@ from typing import Any, NamedTuple
 from runspan.agent.waiting import Waiter
 from runspan.budget.limits import RunStopped
 from runspan.guard import contain
-from runspan.recording.hooks import HookBlocked, HookDecision, listens
-from runspan.recording.runs import Run
+from runspan.recording.handle import Run
+from runspan.recording.hooks import Hook, HookBlocked, HookDecision, listens
+from runspan.recording.runs import RunStep
+
+
+class Scene(NamedTuple):
+    """One run of an agent, and how its hooks and tools are to be called."""
+
+    run: Run
+    step: RunStep
+    waiter: Waiter
+    hooks: tuple[Hook, ...]
 
 
 class Moment(NamedTuple):
@@ -20,12 +30,11 @@ class Moment(NamedTuple):
     """Takes the payload and a hook's replacement, and returns the new payload."""
 
 
-async def intercept(
-    run: Run, waiter: Waiter, moment: Moment, *arguments: Any, **noted: object
-) -> Any:
+async def intercept(scene: Scene, moment: Moment, *arguments: Any, **noted: object) -> Any:
     """The payload, which is the last of `arguments`, as the hooks leave it; or `HookBlocked`."""
+    run, _, waiter, hooks = scene
     *leading, payload = arguments
-    for hook in run.options.hooks:
+    for hook in hooks:
         if not listens(hook, moment.method):
             continue
         name = type(hook).__name__

@@ -11,14 +11,12 @@ from pydantic_core import to_json
 
 from runspan import conventions as names
 from runspan.agent.approvals import Reviewer, review
-from runspan.agent.interception import Moment, intercept, replacing_with
+from runspan.agent.interception import Moment, Scene, intercept, replacing_with
 from runspan.agent.reply import Message
 from runspan.agent.schemas import InvalidArguments, Tool
-from runspan.agent.waiting import Waiter
 from runspan.budget.limits import RunStopped
 from runspan.recording.context import Resumable, current_frame
 from runspan.recording.hooks import HookBlocked
-from runspan.recording.runs import Run
 from runspan.recording.tools import ToolCall
 from runspan.usage.tokens import as_dict
 
@@ -47,17 +45,17 @@ class Toolbox:
                 raise ValueError(f"tool {tool.name!r} requires confirmation: pass reviewer=")
         self.definitions = [tool.definition for tool in self.tools.values()]
 
-    async def answer(self, run: Run, waiter: Waiter, request: dict[str, Any]) -> Message:
+    async def answer(self, scene: Scene, request: dict[str, Any]) -> Message:
         """The message that tells the model how its request went. Only a limit raises."""
-        content = await _Use(self, run, waiter, request).carry_out()
+        content = await _Use(self, scene, request).carry_out()
         return {"role": "tool", "tool_call_id": request.get("id"), "content": content}
 
 
 class _Use:
     """One tool call. Its span starts after approval, so a person's delay is not the tool's."""
 
-    def __init__(self, box: Toolbox, run: Run, waiter: Waiter, request: dict[str, Any]) -> None:
-        self._box, self._run, self._waiter = box, run, waiter
+    def __init__(self, box: Toolbox, scene: Scene, request: dict[str, Any]) -> None:
+        self._box, self._scene, self._step, self._waiter = box, scene, scene.step, scene.waiter
         function = as_dict(request.get("function"))
         self._name, self._id = str(function.get("name")), request.get("id")
         self._arguments: Any = function.get("arguments") or {}
@@ -71,18 +69,19 @@ class _Use:
         call = self._begin()
         try:
             with Resumable.inside(call):
-                result, failed = await self._attempt(work)
+                result, failed = await self._attempt(call, work)
                 result = await self._ask_hooks(_AFTER, copy.deepcopy(self._arguments), result)
             text = self._describe(result)
         except HookBlocked as refusal:
             return self._refuse(call, refusal, "withheld")
         except BaseException as error:
-            call.end(error)
+            call.raised(error)
             raise
         if isinstance(result, Exception):
             call.end(result)
         else:
-            call.returned(result, names.ERROR if failed else names.SUCCESS)
+            call.set_outcome(result, names.ERROR if failed else names.SUCCESS)
+            call.end()
         return text
 
     async def _prepare(self) -> Callable[[], Any]:
@@ -90,15 +89,15 @@ class _Use:
         if (tool := self._box.tools.get(self._name)) is None:
             known = ", ".join(self._box.tools) or "none"
             raise InvalidArguments(f"there is no tool {self._name!r}; the tools are: {known}")
-        if self._run.records and self._run.options.hooks:
+        if self._step.records and self._scene.hooks:
             # Learn the secrets among the arguments now, since a hook's reason may quote them.
-            self._run.cleaner.value(self._arguments, known=self._run.known_secrets)
+            self._step.cleaner.value(self._arguments, known=self._step.known_secrets)
         self._arguments = await self._ask_hooks(_BEFORE, self._arguments)
         work = tool.bind(self._arguments)
         if not tool.requires_confirmation or self._box.reviewer is None:
             return work
         decision = await review(
-            *(self._run, self._waiter, self._box.reviewer, self._name, self._arguments),
+            *(self._scene.run, self._waiter, self._box.reviewer, self._name, self._arguments),
             phase=_BEFORE.phase,
             tool_call_id=self._id,
         )
@@ -118,36 +117,37 @@ class _Use:
             raise InvalidArguments("the arguments must be a JSON object")
 
     async def _ask_hooks(self, moment: Moment, *arguments: Any) -> Any:
-        return await intercept(
-            self._run, self._waiter, moment, self._name, *arguments, **self._noted
-        )
+        return await intercept(self._scene, moment, self._name, *arguments, **self._noted)
 
     def _begin(self) -> ToolCall:
         arguments = self._arguments
         if not isinstance(arguments, dict):
             arguments = {"arguments": arguments}
-        return ToolCall(current_frame(), self._name, arguments, call_id=self._id, layered=True)
+        call = ToolCall.begin(current_frame(), self._name, arguments, "agent", self._id)
+        assert call is not None  # directly within a run, it has no call around it
+        call.become_boundary()
+        return call
 
-    async def _attempt(self, work: Callable[[], Any]) -> tuple[Any, bool]:
+    async def _attempt(self, call: ToolCall, work: Callable[[], Any]) -> tuple[Any, bool]:
         """The tool's result or its exception, and whether it failed."""
-        with self._run.ledger.keeping_refusals():
-            try:
-                result, failed = await self._waiter.call(work), False
-                if inspect.isgenerator(result):
-                    result = await self._waiter.call(partial(list, result))
-                elif inspect.isasyncgen(result):
-                    result = await self._waiter.result(_drain(result))
-            except RunStopped:
-                raise
-            except Exception as error:
-                result, failed = error, True
+        try:
+            result, failed = await self._waiter.call(work), False
+            if inspect.isgenerator(result):
+                result = await self._waiter.call(partial(list, result))
+            elif inspect.isasyncgen(result):
+                result = await self._waiter.result(_drain(result))
+        except RunStopped:
+            raise
+        except Exception as error:
+            result, failed = error, True
+        call.raised(None)  # a refusal that the tool caught
         return result, failed
 
     def _describe(self, result: object) -> str:
         if isinstance(result, Exception):
             # An error may quote a password, and this text goes to the model's provider.
             text = f"Error: {type(result).__name__}: {result}"
-            return self._run.cleaner.text(text, _MAX_ERROR_LEN, tuple(self._run.known_secrets))
+            return self._step.cleaner.text(text, _MAX_ERROR_LEN, tuple(self._step.known_secrets))
         if isinstance(result, str):
             return result
         try:
@@ -157,7 +157,8 @@ class _Use:
 
     def _refuse(self, call: ToolCall, refusal: Exception, status: str) -> str:
         text = f"Error: {refusal}"
-        call.returned(text, status)
+        call.set_outcome(text, status)
+        call.end()
         return text
 
 

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import copy
-import itertools
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
-from runspan import conventions as names
 from runspan import process
 from runspan.budget.limits import RunCancelled, RunLimitExceeded, RunLimits, RunStopped
-from runspan.spans import Attributes
 from runspan.usage.prices import Price
-from runspan.usage.tokens import ASSUMED_TOKENS, Usage
+from runspan.usage.tokens import Usage
+from runspan.usage.totals import Totals
 
 # One lock for all runs: a call is counted against a whole chain of them at once.
 _lock = process.Lock()
-_refusal_order = itertools.count(1)
 
 
 class Charge(NamedTuple):
@@ -32,34 +27,21 @@ class Charge(NamedTuple):
     estimated_cost_usd: float | None = None
     """With no cost and no estimate either, a cost cap can no longer be kept, and stops the run."""
 
-    @classmethod
-    def unseen(
-        cls, usage: Usage, cost_usd: float | None, price: Price | None, stated_total: int = 0
-    ) -> Charge:
-        """For a call whose text runspan never saw."""
-        guess = Usage(
-            ASSUMED_TOKENS if usage.input_tokens is None else usage.input_tokens,
-            ASSUMED_TOKENS if usage.output_tokens is None else usage.output_tokens,
-        )
-        guess.output_tokens = max(
-            guess.output_tokens or 0, stated_total - (guess.input_tokens or 0)
-        )
-        return cls(usage, cost_usd, guess.total_tokens or 0, price.cost(guess) if price else None)
-
 
 class Ledger:
-    def __init__(self, run_name: str, limits: RunLimits | None, parent: Ledger | None) -> None:
-        self._run_name, self._limits = run_name, limits
+    """One run's totals and limits. A call counts toward, and must pass, every run above it."""
+
+    def __init__(
+        self, run_id: str, run_name: str, limits: RunLimits | None, parent: Ledger | None
+    ) -> None:
+        self._run_id, self._run_name, self._limits = run_id, run_name, limits
         self._above: tuple[Ledger, ...] = (parent, *parent._above) if parent else ()
         self._started = time.monotonic()
-        self.llm_calls = self.tool_calls = self.steps_ended = self._in_flight = 0
-        self._usage = Usage()
-        self._cost: float | None = None
-        self._cost_partial = False
+        self.steps_ended = self._in_flight = 0
+        self._spent = Totals()
         self._capped_tokens, self._capped_cost = 0, 0.0
         self._held_tokens, self._held_cost = 0, 0.0
         self._cost_unknowable = False
-        self._refusal: tuple[int, RunStopped | None] = (0, None)
         self.limited: bool = limits is not None or (parent is not None and parent.limited)
         self.caps_spending: bool = (parent is not None and parent.caps_spending) or (
             limits is not None and (limits.max_tokens, limits.max_cost_usd) != (None, None)
@@ -74,27 +56,27 @@ class Ledger:
         chain = self._check_clock(enforce)
         with _lock:
             for ledger, limits in chain:
-                ledger._check("max_tool_calls", limits.max_tool_calls, ledger.tool_calls)
+                ledger._check("max_tool_calls", limits.max_tool_calls, ledger._spent.tool_calls)
                 ledger._check_spending(limits, reached=False)
             for ledger in (self, *self._above):
-                ledger.tool_calls += 1
+                ledger._spent.tool_calls += 1
 
     def admit_model_call(
-        self, model: str | None, is_priced: Callable[[], bool], *, enforce: bool = True
+        self, model: str | None, price: Callable[[], Price | None], *, enforce: bool = True
     ) -> None:
-        """Count a call that is about to be made, or raise. `settle` must follow."""
+        """Count a call that is about to be made, or raise. `book` must follow."""
         chain = self._check_clock(enforce)
         for ledger, limits in chain:
-            if limits.max_cost_usd is not None and not is_priced():
+            if limits.max_cost_usd is not None and price() is None:
                 ledger._refuse_unpriced(model, limits.max_cost_usd)
         with _lock:
             for ledger, limits in chain:
-                ledger._check("max_llm_calls", limits.max_llm_calls, ledger.llm_calls)
+                ledger._check("max_llm_calls", limits.max_llm_calls, ledger._spent.llm_calls)
                 ledger._check_spending(limits, reached=True)
                 if limits.max_cost_usd is not None and ledger._cost_unknowable:
                     ledger._refuse_blind(limits.max_cost_usd)
             for ledger in (self, *self._above):
-                ledger.llm_calls += 1
+                ledger._spent.llm_calls += 1
                 ledger._in_flight += 1
 
     def hold(self, prompt: Charge) -> None:
@@ -104,8 +86,8 @@ class Ledger:
                 ledger._held_tokens += prompt.estimated_tokens
                 ledger._held_cost += prompt.estimated_cost_usd or 0
 
-    def settle(self, charge: Charge | None, held: Charge | None = None) -> None:
-        """`charge` is None for a request that the provider refused, and so did not bill."""
+    def book(self, charge: Charge | None, held: Charge | None = None) -> None:
+        """Enter a call that has ended. `charge` is None if the provider refused it."""
         with _lock:
             for ledger in (self, *self._above):
                 ledger._in_flight -= 1
@@ -115,17 +97,9 @@ class Ledger:
                 if charge is not None:
                     ledger._add(charge)
 
-    @contextmanager
-    def keeping_refusals(self) -> Iterator[None]:
-        """Raise a limit's error again if the block caught it, or wrapped it in its own."""
-        before = self._last_refusal()
-        yield
-        if (refusal := self._last_refusal()) is not None and refusal is not before:
-            raise copy.copy(refusal)  # our own must not gain a traceback
-
-    def _last_refusal(self) -> RunStopped | None:
-        """The latest error that a limit of this run, or of one above it, raised for anyone."""
-        return max((each._refusal for each in (self, *self._above)), key=lambda pair: pair[0])[1]
+    def is_bound_by(self, refusal: RunStopped) -> bool:
+        """Whether the limit that was hit is this run's, or that of a run above it."""
+        return any(each._run_id == refusal.run_id for each in (self, *self._above))
 
     def enforce_clock(self) -> None:
         """Raise if a run is cancelled or past its deadline."""
@@ -138,16 +112,12 @@ class Ledger:
                 ledger._check_spending(ledger._limits, reached=False)
 
     def _add(self, charge: Charge) -> None:
-        self._usage += charge.usage
-        if charge.usage.partial and not charge.estimated_tokens:
-            charge = Charge.unseen(charge.usage, charge.cost_usd, None)
+        self._spent.spend(charge.usage, charge.cost_usd)
         self._capped_tokens += max(charge.usage.total_tokens or 0, charge.estimated_tokens)
         if charge.cost_usd is None:
-            self._cost_partial = True
             self._capped_cost += charge.estimated_cost_usd or 0
             self._cost_unknowable |= charge.estimated_cost_usd is None
         else:
-            self._cost = round((self._cost or 0) + charge.cost_usd, 12)
             self._capped_cost += charge.cost_usd
 
     def _check_clock(self, enforce: bool) -> list[tuple[Ledger, RunLimits]]:
@@ -201,40 +171,22 @@ class Ledger:
         self._refuse(RunLimitExceeded(message, "max_cost_usd", allowed))
 
     def _refuse(self, refusal: RunStopped, cause: Exception | None = None) -> NoReturn:
-        # A copy has no traceback, whose frames would keep the caller's streams open for good.
-        self._refusal = next(_refusal_order), copy.copy(refusal)
+        refusal.run_id = self._run_id
         raise refusal from cause
 
     @property
-    def usage(self) -> Usage:
-        usage = replace(self._usage, partial=self._usage.partial or self._in_flight > 0)
-        if usage.total_tokens is None and not usage.partial:
-            return Usage(0, 0)  # nothing was spent, which is not the same as unknown
-        if usage.total_tokens is not None and not usage.partial:
-            usage.output_tokens = usage.output_tokens or 0  # embeddings have none
-        return usage
-
-    @property
-    def cost_partial(self) -> bool:
-        return self._cost_partial or self._in_flight > 0
-
-    @property
-    def cost_usd(self) -> float | None:
-        return 0.0 if self._cost is None and not self.cost_partial else self._cost
-
-    def to_attributes(self) -> Attributes:
-        usage = self.usage
-        totals = {
-            names.RUN_LLM_CALLS: self.llm_calls,
-            names.RUN_TOOL_CALLS: self.tool_calls,
-            names.RUN_INPUT_TOKENS: usage.input_tokens,
-            names.RUN_OUTPUT_TOKENS: usage.output_tokens,
-            names.RUN_TOTAL_TOKENS: usage.total_tokens,
-            names.RUN_COST_USD: self.cost_usd,
-            names.RUN_USAGE_PARTIAL: usage.partial or None,
-            names.RUN_COST_PARTIAL: self.cost_partial or None,
-        }
-        return {name: total for name, total in totals.items() if total is not None}
+    def totals(self) -> Totals:
+        """As they stand now, which is partial while a call is open."""
+        spent, is_open = self._spent, self._in_flight > 0
+        usage = replace(spent.usage, partial=spent.usage.partial or is_open)
+        totals = replace(spent, usage=usage, cost_partial=spent.cost_partial or is_open)
+        # Nothing was spent, which is not the same as unknown. Embeddings have no output.
+        if not usage.partial:
+            usage.input_tokens = usage.input_tokens or 0
+            usage.output_tokens = usage.output_tokens or 0
+        if not totals.cost_partial:
+            totals.cost = totals.cost or 0.0
+        return totals
 
 
 def _figure(number: float) -> str:

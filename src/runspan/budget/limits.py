@@ -4,11 +4,15 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from numbers import Integral, Real
+from typing import Any, Protocol
 
 
 class RunStopped(Exception):
     """Raised in place of a model or tool call that a run's limits forbid."""
+
+    run_id: str | None = None
+    """The run whose limit it was."""
 
 
 class RunLimitExceeded(RunStopped):
@@ -47,9 +51,9 @@ class RunLimits:
 
     def __post_init__(self) -> None:
         for name in ("max_llm_calls", "max_tool_calls", "max_tokens"):
-            _check(name, getattr(self, name), (int,), "a whole number")
+            _check(name, getattr(self, name), Integral, "a whole number")
         for name in ("max_cost_usd", "deadline_seconds"):
-            _check(name, getattr(self, name), (int, float), "a number")
+            _check(name, getattr(self, name), Real, "a number")
         if not (self.cancel is None or callable(self.cancel) or hasattr(self.cancel, "is_set")):
             raise TypeError(f"cancel must be an Event or a function, not {self.cancel!r}")
         if inspect.iscoroutinefunction(self.cancel):
@@ -65,8 +69,9 @@ def checked_limits(limits: object) -> RunLimits | None:
     return limits
 
 
-def _check(name: str, value: float | None, types: tuple[type, ...], description: str) -> None:
+def _check(name: str, value: Any, kind: type, description: str) -> None:
     if value is None:
         return
-    if isinstance(value, bool) or not isinstance(value, types) or math.isnan(value) or value < 0:
+    is_number = isinstance(value, kind) and not isinstance(value, bool)
+    if not is_number or math.isnan(value) or value < 0:
         raise ValueError(f"{name} must be {description} of 0 or more, not {value!r}")

@@ -13,8 +13,8 @@ from runspan.devtools import terminal
 from runspan.exporters.store import DEFAULT_PATH, SpanStore
 from runspan.guard import RunspanError
 from runspan.recording.free_steps import step
-from runspan.recording.tracer import Tracer
 from runspan.testing.scripted import ScriptedLLM
+from runspan.tracer import Tracer
 
 _QUERY = "My headphones from order 1042 arrived broken. Can I get a refund?"
 _NEXT = (

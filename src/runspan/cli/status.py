@@ -18,6 +18,7 @@ from runspan.bootstrap import instrument
 from runspan.cli.advice import with_advice
 from runspan.devtools.sources.opening import open_source
 from runspan.devtools.wording import inert
+from runspan.exporters.own_route import chosen_sampler
 from runspan.exporters.store import DEFAULT_PATH
 from runspan.guard import RunspanError
 from runspan.ids import new_span_id, new_trace_id
@@ -25,7 +26,7 @@ from runspan.instrumentation import patching, registry
 from runspan.metrics.choice import metrics_endpoint
 from runspan.otlp.sender import OtlpSender, endpoint_for
 from runspan.redaction.text import BUILT_IN
-from runspan.settings import otlp_endpoint, sdk_disabled, traces_exporters, unsupported
+from runspan.settings import exporters, otlp_endpoint, sdk_disabled, unsupported
 from runspan.spans import Span
 
 _PATIENCE_SECONDS = 5.0
@@ -95,13 +96,13 @@ def _traces() -> Iterator[Line]:
     if sdk_disabled():
         yield Line("OTEL_SDK_DISABLED is true, so nothing is exported or stored", True)
         return
-    exporters = traces_exporters()
-    if printed := "console" in exporters:
+    wanted = exporters("traces")
+    if printed := "console" in wanted:
         yield Line("OTEL_TRACES_EXPORTER has console, so spans are printed to standard output")
     if (endpoint := otlp_endpoint()) is None:
         yield Line("OTEL_EXPORTER_OTLP_ENDPOINT is not set, so nothing is sent to a backend")
         yield from _store()
-    elif "otlp" not in exporters:
+    elif "otlp" not in wanted:
         text = "OTEL_TRACES_EXPORTER leaves out otlp, so the endpoint gets no spans"
         yield Line(text, is_problem=not printed)
         yield from _store()
@@ -126,15 +127,11 @@ def _store() -> Iterator[Line]:
 
 
 def _sampling() -> Iterator[Line]:
-    from opentelemetry.sdk.trace import sampling
-
-    sampler = sampling._get_from_env_or_default()
-    if sampler is sampling.DEFAULT_ON:
+    if (sampler := chosen_sampler()) is None:
         yield Line("every run is sent, unless its request's traceparent ends in 00 (not sampled)")
     else:
         lowest_id = 1 << 64  # a ratio sampler keeps it at any ratio above zero
-        decision = sampler.should_sample(None, lowest_id, "run").decision
-        keeps = decision is sampling.Decision.RECORD_AND_SAMPLE
+        keeps = sampler.should_sample(None, lowest_id, "run").decision.is_sampled()
         verdict = "decides which runs are sent" if keeps else "drops every new trace"
         yield Line(f"OTEL_TRACES_SAMPLER {verdict}", not keeps)
 

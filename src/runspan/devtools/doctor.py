@@ -13,10 +13,10 @@ from runspan.devtools.sources.base import SpanList
 from runspan.devtools.sources.flat import run_spans
 from runspan.devtools.tree import TraceRun
 from runspan.events.flat import Event
+from runspan.recording.handle import Run
 from runspan.recording.hooks import Hook
-from runspan.recording.runs import Run
-from runspan.recording.tracer import Tracer
 from runspan.spans import Span
+from runspan.tracer import Tracer
 
 _MAX_LISTED = 10
 _MAX_AT_ONCE = 4

@@ -5,7 +5,8 @@ from itertools import chain
 
 from runspan import conventions as names
 from runspan.devtools.summary import NO_RUN
-from runspan.devtools.tree import Node, end_order, event_of
+from runspan.devtools.tree import MAX_NESTING, Node, end_order, event_of
+from runspan.pipeline.ownership import Sighting
 from runspan.spans import Attributes, Span
 
 
@@ -48,18 +49,22 @@ def _parents_first(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _by_run(nodes: list[Node]) -> dict[str | None, list[Node]]:
-    """Another tracer's run has no id. It takes its trace's if it is the first, else its span's."""
+    """Another tracer's run takes its span's id, as it does live, or else its trace's."""
     unnamed = [node for node in nodes if node.span.is_run and node.run_id is None]
     for node in unnamed:
         node.run_id = node.span.span_id
-    members: dict[str | None, list[Node]] = {}
     first = min(unnamed, key=lambda node: node.span.start_ns, default=None)
-    if first is not None:
+    if first is not None and not any(node.span.run_id for node in nodes):
         first.run_id = first.span.trace_id
+    foreign = {node.run_id for node in unnamed}
+    members: dict[str | None, list[Node]] = {}
     for node in nodes:
-        if node.parent is not None:
-            node.run_id = node.run_id or node.parent.run_id
-            _count_once(node, node.parent)
+        if (parent := node.parent) is not None and not node.span.is_run:
+            # Its own id may be that of a run further out, if the nearer one was not known to us.
+            node.run_id = (
+                parent.run_id if parent.run_id in foreign else node.run_id or parent.run_id
+            )
+            _count_once(node)
         members.setdefault(node.run_id, []).append(node)
     loose = members.pop(None, [])
     steps = [node for node in loose if node.event is not None]
@@ -69,16 +74,30 @@ def _by_run(nodes: list[Node]) -> dict[str | None, list[Node]]:
     return members
 
 
-def _count_once(node: Node, parent: Node) -> None:
-    """A framework and an SDK, or a tool's client and server, may each trace the same call."""
-    if node.event is None or names.RUN_ID in node.span.attributes:
+def _count_once(node: Node) -> None:
+    """Of two spans of one call, the one with the better view keeps its event, as it would live."""
+    if node.event is None or (inner := Sighting.of(node.span)) is None:
         return
-    if node.kind == parent.kind == "model":
-        (parent if node.event.get("usage") else node).event = None
-    elif node.kind == "tool" and node.span.kind == "SERVER":
-        caller = parent if parent.event else parent.parent
-        if caller is not None and caller.kind == "tool" and caller.label == node.label:
-            node.event = None
+    around, outer = node.parent, None
+    for _ in range(MAX_NESTING):
+        if around is None or around.span.is_run:
+            return
+        if around.event is not None and (outer := Sighting.of(around.span)) is not None:
+            break
+        around = around.parent
+    if around is None or outer is None or not outer.encloses(inner):
+        return
+    is_ours, is_in_ours = _has_been_counted(node.span), _has_been_counted(around.span)
+    if node.kind == "tool" and node.span.kind == "SERVER":  # counted in another process
+        node.event = None
+    elif not (is_ours and is_in_ours):
+        has_usage = node.kind == "model" and node.event.get("usage")
+        (around if is_ours or (has_usage and not is_in_ours) else node).event = None
+
+
+def _has_been_counted(span: Span) -> bool:
+    """Whether runspan saw the span as it was made, and so has applied the rule already."""
+    return span.scope is None or span.scope.name == "runspan" or span.run_id is not None
 
 
 def _gather(run_id: str | None, own: list[Node], alone: bool) -> Node:
@@ -126,7 +145,8 @@ def _number_steps(run: Node, own: Collection[Node]) -> None:
     for node in own:
         node.run_id = run.run_id
     events = [node.event for node in sorted(own, key=end_order) if node.event is not None]
+    is_foreign = run.state == "ended" and run.span.run_id is None
     for number, event in enumerate(events, 1):
         event["run_id"] = run.run_id
-        if type(event.get("step_index")) is not int:
+        if is_foreign or type(event.get("step_index")) is not int:
             event["step_index"] = number

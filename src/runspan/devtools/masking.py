@@ -1,34 +1,22 @@
 """Masks the secrets that a trace's writer left in. Nothing leaves a source without passing here."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import orjson
 
-from runspan import conventions as names
+from runspan.redaction.spans import clean_span
 from runspan.redaction.text import cut
 from runspan.redaction.values import Cleaner
-from runspan.spans import Attributes, Span, SpanEvent
+from runspan.spans import Span
 
 MAX_TEXT = 32_000
 """Characters kept of one value."""
 _MAX_QUOTE = 300
 _MAX_FIELDS = 2000
 _NAME_FIELDS = frozenset({"model", "tool", "status", "error_type", "finish_reason"})
-_OURS = ("gen_ai.", "runspan.")
 _CLEANER = Cleaner(max_len=MAX_TEXT)
-_JSON_VALUES = frozenset(
-    {names.FIELDS, names.TOOL_ARGUMENTS, names.RUN_METADATA, names.TOOL_DEFINITIONS}
-    | {names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS}
-)
-_NAMES = frozenset(
-    {names.OPERATION, names.PROVIDER, names.AGENT_NAME, names.TOOL_NAME, names.ERROR_TYPE}
-    | {names.REQUEST_MODEL, names.RESPONSE_MODEL, names.RESPONSE_ID, names.TOOL_CALL_ID}
-    | {names.STATUS, names.STEP_TYPE, names.USER_ID, names.CONVERSATION_ID, names.RUN_GROUP_ID}
-)
-_RUN_IDS = frozenset({names.RUN_ID, names.ROOT_RUN_ID, names.PARENT_RUN_ID})
 
 
 def mask_name(name: object) -> str | None:
@@ -67,42 +55,4 @@ def quote_pairs(pairs: Iterable[tuple[str, Any]], limit: int) -> str:
 
 
 def mask_span(span: Span, known: set[str]) -> Span:
-    """`known` gathers the values under secret names, to be masked wherever else they turn up."""
-    attributes = _mask_attributes(span.attributes, known)
-    events = tuple(
-        SpanEvent(_CLEANER.name(name), time_ns, _mask_attributes(details, known))
-        for name, time_ns, details in span.events
-    )
-    return replace(
-        span,
-        name=_CLEANER.name(span.name),
-        attributes=attributes,
-        events=events,
-        error=span.error and mask_value(span.error, known),
-        trace_state=span.trace_state and _CLEANER.name(span.trace_state),
-        resource=_mask_attributes(span.resource, known),
-    )
-
-
-def _mask_attributes(attributes: Attributes, known: set[str]) -> Attributes:
-    masked: Attributes = {}
-    for key, value in attributes.items():
-        if key in _RUN_IDS or (type(value) in (int, float) and key.startswith(_OURS)):
-            masked[key] = value
-        elif key in _NAMES and type(value) is str:
-            masked[key] = _CLEANER.name(value)
-        elif key in _JSON_VALUES or (
-            key == names.TOOL_RESULT and names.RESULT_IS_JSON in attributes
-        ):
-            masked[key] = _mask_json(value, known)
-        else:
-            masked |= mask_value({key: value}, known)
-    return masked
-
-
-def _mask_json(text: Any, known: set[str]) -> Any:
-    try:
-        value = orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return mask_value(text, known)
-    return orjson.dumps(mask_value(value, known)).decode()
+    return clean_span(span, _CLEANER, known)

@@ -23,7 +23,7 @@ _KINDS = {
     "rag_retrieve": "retrieval",
     "memory_search": "retrieval",
 }
-_DOCUMENTS = "gen_ai.retrieval.documents"
+_SUBJECTS = ("db.query.text", "db.statement", "url.full", "http.url")
 _ENDINGS = {"stop": "answers", "tool_calls": "calls tools"}
 _BOOKKEEPING = frozenset(
     {"type", "run_id", "root_run_id", "step_index", "latency_ms", "timestamp"}
@@ -86,6 +86,9 @@ class Node:
         fields, get = self.fields, self.span.attributes.get
         if self.kind == "run":
             return _brief(get(names.RUN_QUERY, ""))
+        if self.kind == "span":
+            repeats = "counted once, elsewhere" if get(names.COUNTED_BY) else ""
+            return _brief(self.span.error or next(filter(None, map(get, _SUBJECTS)), repeats))
         if self.kind == "model":
             called = get(names.CALLED_TOOLS)
             if isinstance(called, list | tuple):
@@ -152,7 +155,11 @@ def event_of(span: Span) -> Event | None:
     if event["type"] == names.TOOL_CALL and names.STEP_TYPE not in attributes:
         if names.TOOL_ARGUMENTS not in attributes:  # not captured, which is not the same as none
             event["params"] = None
-    if event["type"] == "rag_retrieve" and attributes.get(_DOCUMENTS) in ("[]", []):
+    if event["type"] == "rag_retrieve" and attributes.get(names.RETRIEVAL_DOCUMENTS) in (
+        "[]",
+        [],
+        (),
+    ):
         event.setdefault("hits", 0)
     return event
 

@@ -1,19 +1,21 @@
 """The flat dialect: one dict for each step, from its span and back."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import orjson
 
 from runspan import conventions as names
 from runspan.spans import Attributes, Span
-from runspan.usage.tokens import Usage, count
+from runspan.usage.tokens import Usage, count, parsed
 
 Event = dict[str, Any]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_OUR_EVENTS = (names.EXCEPTION_EVENT, names.RETRY_EVENT)
 _SEARCHES = {
     "rag_retrieve": (names.RETRIEVAL, names.RETRIEVAL_QUERY),
     "memory_search": (names.SEARCH_MEMORY, names.MEMORY_QUERY),
@@ -21,8 +23,10 @@ _SEARCHES = {
 
 
 def event_type(span: Span) -> str | None:
-    """None for a span that is no event: a run that did not fail, or another library's span."""
+    """None for a span that is no event: a run that did not fail, a repeated call, or SQL."""
     attributes = span.attributes
+    if names.COUNTED_BY in attributes:
+        return None
     if names.STEP_TYPE in attributes:
         return str(attributes[names.STEP_TYPE])
     operation = attributes.get(names.OPERATION)
@@ -51,6 +55,11 @@ def to_event(span: Span) -> Event | None:
     if kind == names.LLM_CALL:
         add("cost_usd", attributes.get(names.COST_USD))
         add("status", span.status)
+    if span.error is not None and "status" not in event and kind != names.RUN_ERROR:
+        event |= {"status": names.ERROR, **failure_fields(span)} | event
+    if span.scope is None:
+        for key, value in _written_by_application(span):
+            add(key, value)
     if names.RUN_ID in attributes:
         add("run_id", attributes[names.RUN_ID])
     if names.ROOT_RUN_ID in attributes:
@@ -62,6 +71,21 @@ def to_event(span: Span) -> Event | None:
     add("parent_span_id", span.parent_id)
     add("timestamp", timestamp(span.end_ns))
     return event
+
+
+def _written_by_application(span: Span) -> Iterator[tuple[str, Any]]:
+    """What was added to a step's span through OpenTelemetry's API."""
+    if own := {key: value for key, value in span.attributes.items() if _is_applications(key)}:
+        yield "attributes", orjson.loads(orjson.dumps(own))
+    if events := [event for event in span.events if event.name not in _OUR_EVENTS]:
+        yield "span_events", [{"name": each.name, "attributes": each.attributes} for each in events]
+    if span.links:
+        yield "links", [{"trace_id": each.trace_id, "span_id": each.span_id} for each in span.links]
+
+
+@lru_cache(maxsize=1024)
+def _is_applications(key: str) -> bool:
+    return not key.startswith(("gen_ai.", "runspan.")) and key not in vars(names).values()
 
 
 def timestamp(time_ns: int) -> str:
@@ -93,25 +117,18 @@ def _standard_fields(kind: str, span: Span) -> Event:
     elif kind == names.TOOL_CALL:
         result = get(names.TOOL_RESULT)
         if get(names.RESULT_IS_JSON):
-            result = _parsed(result)
+            result = parsed(result)
         elif result is None and failure:
             result = "{error_type}: {message}".format(**failure)
         fields = {
             "tool": get(names.TOOL_NAME),
-            "params": _parsed(get(names.TOOL_ARGUMENTS, "{}")),
+            "params": parsed(get(names.TOOL_ARGUMENTS, "{}")),
             "status": span.status,
             "result": result,
         }
     elif kind in _SEARCHES:
         fields = {"query": get(_SEARCHES[kind][1])}
     return fields | failure
-
-
-def _parsed(text: Any) -> Any:
-    try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError:  # another tracer's span, or one cut by an attribute limit
-        return text
 
 
 def describe_step(kind: str, fields: Mapping[str, Any]) -> tuple[str, Attributes, str | None]:

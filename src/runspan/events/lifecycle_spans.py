@@ -11,11 +11,11 @@ import orjson
 
 from runspan import conventions as names
 from runspan.events.flat import describe_step, latency_ms
-from runspan.events.run_totals import RunTotals
 from runspan.redaction.values import Cleaner
 from runspan.spans import Attributes, Span
 from runspan.usage.prices import CATALOGUE, PriceBook
-from runspan.usage.tokens import Usage, as_dict, as_list, count
+from runspan.usage.tokens import Usage, as_dict, as_list, count, parsed
+from runspan.usage.totals import Totals
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ERROR_CODE = re.compile(r"\[(LA-[A-Z0-9]+)\] ")
@@ -111,7 +111,7 @@ class _Run:
         name = f"{names.INVOKE_AGENT} {agent_name}"
         self.span = Span(name, "", _derived_id(self.key, 8), None, at, at, attributes)
         self.steps: list[Span] = []
-        self.totals = RunTotals()
+        self.totals = Totals()
         self._model: Span | None = None
         self._stream: Span | None = None
         self._tools: list[tuple[Mapping[str, Any], Span]] = []
@@ -166,15 +166,11 @@ class _Run:
 
     def _request(self, data: Mapping[str, Any], at: int) -> None:
         name, attributes = names.CHAT, dict[str, Any]({names.OPERATION: names.CHAT})
-        usage, cost = Usage.from_dict(data.get("usage")), None
-        usage.partial = usage.input_tokens is None or usage.output_tokens is None
+        usage = Usage.from_dict(data.get("usage")).of_one_call()
         if isinstance(model := data.get("model"), str):
             attributes[names.REQUEST_MODEL] = self.cleaner.identifier(model)
             name = f"{name} {attributes[names.REQUEST_MODEL]}"
-            price = None if usage.partial else self._prices.find(None, model)
-            cost = price.cost(usage) if price else None
-        if type(stated := data.get("cost_usd")) in (int, float) and stated and stated > 0:
-            cost = float(stated)
+        cost = self._prices.cost(usage, None, [model], stated=data.get("cost_usd") or None)
         if cost is not None:
             attributes[names.COST_USD] = cost
         if isinstance(reason := data.get("finish_reason"), str):
@@ -200,7 +196,7 @@ class _Run:
         attributes = {
             names.OPERATION: names.EXECUTE_TOOL,
             names.TOOL_NAME: tool,
-            names.TOOL_ARGUMENTS: self._as_text(parsed_arguments(arguments)),
+            names.TOOL_ARGUMENTS: self._as_text(parsed(arguments)),
         }
         if call_id := data.get("id"):
             attributes[names.TOOL_CALL_ID] = self.cleaner.unique_identifier(call_id)
@@ -272,14 +268,6 @@ class _Run:
             span.attributes[names.STEP_INDEX] = index
         for span in (*self.steps, self.span):
             span.attributes |= self._shared
-
-
-def parsed_arguments(arguments: object) -> object:
-    """A tool's arguments, which models write as JSON text, so that their keys can be judged."""
-    try:
-        return orjson.loads(arguments) if isinstance(arguments, str) else arguments
-    except orjson.JSONDecodeError:
-        return arguments
 
 
 def _join(runs: dict[str, _Run]) -> None:

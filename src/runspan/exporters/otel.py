@@ -1,43 +1,41 @@
 """The sink that leads to OpenTelemetry backends."""
 
-import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from opentelemetry import trace
-from opentelemetry.trace import SpanContext, TracerProvider
+from opentelemetry.trace import TracerProvider
 
+from runspan import settings
 from runspan.exporters.base import Sink
+from runspan.exporters.own_route import OwnRoute
 from runspan.exporters.routes import LOCAL, Route
-from runspan.guard import RunspanError, warn_once
-from runspan.redaction.text import Redactor
-from runspan.settings import otlp_endpoint, sdk_disabled
+from runspan.guard import RunspanError, contain, warn_once
 from runspan.spans import Span
 
 if TYPE_CHECKING:
-    from runspan.exporters.otlp_route import OtlpRoute
     from runspan.exporters.provider_route import ProviderRoute
 
 _NO_PROVIDER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
 
 
 def application_provider() -> TracerProvider | None:
-    provider = trace.get_tracer_provider()
+    try:
+        provider = trace.get_tracer_provider()
+    except Exception as error:
+        contain("loading OTEL_PYTHON_TRACER_PROVIDER", error)
+        return None
     return None if type(provider) in _NO_PROVIDER else provider
 
 
-def _otlp_switched_off() -> bool:
-    exporters = (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").lower()
-    return sdk_disabled() or "otlp" not in exporters
-
-
 class _DeadEnd(Route):
-    """Refuses each span, so that the tracer counts it and says why."""
+    """A route that refuses each span, so that the tracer counts it and says why."""
 
     def __init__(self, reason: str) -> None:
+        super().__init__()
         self._reason = reason
 
-    def close(self, span: Span, context: SpanContext, live: Any) -> None:
+    def export(self, span: Span) -> None:
         raise RunspanError(self._reason)
 
 
@@ -49,7 +47,7 @@ class OTelExporter(Sink):
 
     optional = False
     """Set by `init()`, for which having nowhere to export to is no fault."""
-    stand_in: Sink | None = None
+    fallback: Sink | None = None
     """A sink that takes only the spans that are not exported."""
 
     def __init__(
@@ -58,53 +56,44 @@ class OTelExporter(Sink):
         self.carrier_provider = carrier_provider
         self._tracer_name = tracer_name
         self._joined: ProviderRoute | None = None
-        self._masking: set[Redactor | None] = set()
-        self._otlp: OtlpRoute | None = None
-        self._without_provider: Route | None = None
+        self._own: Route | None = None
 
-    def route(self, redactor: Redactor | None, provider: TracerProvider | None = None) -> Route:
+    def route(self, provider: TracerProvider | None) -> Route:
         """Asked as each outermost span starts, since the application may set a provider late."""
-        provider = provider or application_provider()
         if provider is None:
-            return self._without_provider or self._connect()
+            self._own = self._own or self._connect()
+            return self._own
         if self._joined is None or self._joined.provider is not provider:
             from runspan.exporters.provider_route import ProviderRoute
 
-            self._joined, self._masking = ProviderRoute(provider, self._tracer_name), set()
-        if redactor not in self._masking:
-            self._joined.mask_with(redactor)
-            self._masking.add(redactor)
+            self._joined = ProviderRoute(provider, self._tracer_name)
         return self._joined
 
     def _connect(self) -> Route:
-        route: Route
-        if _otlp_switched_off():
-            route = LOCAL
-        elif otlp_endpoint() is None:
-            route = _DeadEnd("no tracer provider is set, and no OTEL_EXPORTER_OTLP_ENDPOINT")
-        else:
-            from runspan.exporters.otlp_route import OtlpRoute
-
+        wanted = set() if settings.sdk_disabled() else settings.exporters("traces")
+        settings.warn_of_unsupported()
+        console = "console" in wanted
+        problem = "no tracer provider is set, and no OTEL_EXPORTER_OTLP_ENDPOINT"
+        if "otlp" in wanted and settings.otlp_endpoint() is not None:
             try:
-                route = self._otlp = OtlpRoute(self, self._tracer_name)
+                return OwnRoute(self, self._tracer_name, console=console)
             except RunspanError as error:
                 warn_once(f"{type(self).__name__} failed: {error}")  # as the tracer will word it
-                route = _DeadEnd(str(error))
-        if self.optional and not route.exported:
-            route = LOCAL
-        self._without_provider = route
-        return route
+                problem = str(error)
+        if console:
+            return OwnRoute(None, self._tracer_name, console=True)
+        return LOCAL if self.optional or "otlp" not in wanted else _DeadEnd(problem)
 
     @property
     def dropped(self) -> int:  # type: ignore[override]
-        return self._otlp.batcher.dropped if self._otlp else 0
+        return batcher.dropped if (batcher := getattr(self._own, "batcher", None)) else 0
 
     def flush(self, timeout: float) -> bool:
-        routes = [route for route in (self._otlp, self._joined) if route is not None]
+        routes = [route for route in (self._own, self._joined) if route and route.exported]
         flushed = [route.flush(timeout / len(routes)) for route in routes]
         return all(flushed)
 
     def close(self) -> None:
         """The application's provider is left running."""
-        if self._otlp is not None:
-            self._otlp.batcher.close()
+        if (batcher := getattr(self._own, "batcher", None)) is not None:
+            batcher.close()

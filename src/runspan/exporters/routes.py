@@ -8,25 +8,33 @@ from runspan.ids import new_span_id, new_trace_id
 from runspan.redaction.text import Redactor
 from runspan.spans import Attributes, Span
 
-SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+OUR_SPAN = "runspan.span"
+"""A key of the context in which we start a span on a provider, by which hooks know it as ours."""
+
 NO_STATE = TraceState()
+NEW_TRACE_FLAGS = TraceFlags(0x03)
+"""Sampled, and with an id that is random, as W3C Trace Context lets us say."""
 
 
 def context_under(parent: SpanContext | None) -> SpanContext:
     if parent is None:
-        return SpanContext(new_trace_id(), new_span_id(), False, SAMPLED, NO_STATE)
+        return SpanContext(new_trace_id(), new_span_id(), False, NEW_TRACE_FLAGS, NO_STATE)
     return SpanContext(
         parent.trace_id, new_span_id(), False, parent.trace_flags, parent.trace_state
     )
 
 
 class Route:
-    """This one leads nowhere: the span stays in the tracer's local sinks."""
+    """The route of a span that stays in its tracer's local sinks. Subclasses export."""
 
     exported = False
-    """A span that no backend gets must not become the parent of the application's spans."""
-    shares_provider = False
-    """Other libraries' spans may come between ours."""
+    provider: Any = None
+    """The application's tracer provider, if spans go through it."""
+    has_default_sampler = False
+
+    def __init__(self, *, visible: bool = True) -> None:
+        self.visible = visible
+        """Whether its spans become OpenTelemetry's current one."""
 
     def open(
         self,
@@ -37,14 +45,16 @@ class Route:
         start_ns: int,
         redactor: Redactor | None,
     ) -> tuple[SpanContext, Any]:
-        """The span's ids, and the provider's own span if one was started."""
+        """The span's ids, and a `LiveSpan` if the provider records it."""
         return context_under(parent), None
 
-    def close(self, span: Span, context: SpanContext, live: Any) -> None:
-        pass
+    def export(self, span: Span) -> None:
+        """Take a finished span that is not live on a provider."""
 
     def flush(self, timeout: float) -> bool:
         return True
 
 
 LOCAL = Route()
+HIDDEN = Route(visible=False)
+"""Local, beside a backend that lacks our spans: they must not be the parents of what it has."""

@@ -15,7 +15,7 @@ from runspan.exporters.base import SpanSink
 from runspan.exporters.database import PATIENCE_SECONDS, Database
 from runspan.guard import RunspanError
 from runspan.redaction.repair import repaired
-from runspan.spans import Span, SpanEvent, resource_of
+from runspan.spans import Attributes, Scope, Span, SpanEvent, SpanLink, resource_of
 
 DEFAULT_PATH = ".runspan/spans.db"
 DEFAULT_MAX_BYTES = 512 * 2**20
@@ -25,6 +25,7 @@ WRITE_DELAY_SECONDS = 0.25
 _MIN_BYTES = 2**20
 _FILL_BEFORE_PRUNING = 0.8
 _PRUNE_STEP = 64
+_REST = "runspan.span"
 
 # A tree is an outermost run with all beneath it, or the steps of one trace that are in no run.
 # Trees are dropped whole. `runs` has a row for each run, nested ones too, from its first step on.
@@ -176,15 +177,26 @@ def _row(span: Span) -> tuple[Any, ...]:
     events = orjson.dumps([tuple(event) for event in span.events]).decode() if span.events else None
     return (
         *(_tree_of(span), span.name, span.trace_id, span.span_id, span.parent_id),
-        *(span.start_ns, span.end_ns, orjson.dumps(span.attributes).decode(), events),
+        *(span.start_ns, span.end_ns, orjson.dumps(_stored_attributes(span)).decode(), events),
         *(span.error, span.kind, span.trace_state, span.service),
     )
+
+
+def _stored_attributes(span: Span) -> Attributes:
+    """The fields that have no column go among the attributes."""
+    if not (span.scope or span.links or span.marked_ok):
+        return span.attributes
+    rest = {"scope": span.scope and [*span.scope], "links": [[*link] for link in span.links]}
+    return span.attributes | {_REST: rest | {"marked_ok": span.marked_ok}}
 
 
 def span_from_row(row: Sequence[Any]) -> Span:
     """The span that `SELECT {SPAN_COLUMNS}` describes."""
     span = Span(*row[:-1], resource=resource_of(row[-1]))  # type: ignore[misc]
     span.attributes = orjson.loads(row[6])
+    if (rest := span.attributes.pop(_REST, None)) is not None:
+        span.scope, span.marked_ok = rest["scope"] and Scope(*rest["scope"]), rest["marked_ok"]
+        span.links = tuple(SpanLink(*link) for link in rest["links"])
     span.events = tuple(SpanEvent(*event) for event in orjson.loads(row[7])) if row[7] else ()
     return span
 

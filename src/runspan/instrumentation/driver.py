@@ -1,89 +1,137 @@
-"""What every provider's patches are made of. Sync and async share each piece."""
+"""What every integration's patches are made of. Sync and async share each piece."""
 
 import functools
 import inspect
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from runspan.budget.limits import RunStopped
 from runspan.guard import contain
-from runspan.instrumentation.patching import Wrap, is_installed
+from runspan.instrumentation.patching import Wrap
 from runspan.recording import context
 from runspan.recording.context import Frame, current_frame
-from runspan.recording.model_call import ModelCall
-from runspan.recording.wrapping import Call, traced
+from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.step import Reader, Step, refusal_at
+from runspan.recording.tools import ToolCall
+from runspan.recording.wrapping import traced
+
+Begin = Callable[..., Step | None]
+"""Takes the current frame and the target's arguments, and starts a step if there is to be one."""
 
 
-def as_step(begin: Callable[..., Call | None]) -> Wrap:
-    """Run the target as the step that `begin(frame, *args, **kwargs)` starts, if it starts one."""
+def as_step(begin: Begin, reader: Reader | None = None, *, even_when_idle: bool = False) -> Wrap:
+    """Run the target as the step that `begin` starts, and read it with `reader`."""
 
-    def begin_if_wanted(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-        return begin(current_frame(), *args, **kwargs) if is_installed() else None
+    def begin_here(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | None:
+        step = begin(current_frame(), *args, **kwargs)
+        if step is not None and reader is not None:
+            own = step.reader
+            step.reader = Reader(
+                reader.result or own.result, reader.item or own.item, reader.end or own.end
+            )
+        return step
 
-    return lambda original: traced(original, begin_if_wanted)
+    return lambda original: traced(original, begin_here, even_when_idle=even_when_idle)
 
 
-def is_in_request(frame: Frame | None) -> bool:
-    """Whether an SDK is already making this request, and has come to a second patched function."""
-    return isinstance(frame, ModelCall) and not frame.layered and not frame.ended
+def bounded(begin: Begin, *, sealed: bool = False) -> Begin:
+    """`begin`, for a step that a refusal must get out of: see `Boundary`."""
+
+    def begin_unless_refused(frame: Frame | None, /, *args: Any, **kwargs: Any) -> Step | None:
+        if frame is not None and frame.boundary is not None:
+            frame.boundary.check()
+        if (step := begin(frame, *args, **kwargs)) is not None:
+            step.become_boundary(sealed=sealed)
+        return step
+
+    return begin_unless_refused
 
 
-def observing(observe: Callable[..., Callable[[Any], object] | None]) -> Wrap:
-    """Inside a model call, run `observe(call, *args, **kwargs)` before the target.
+def as_boundary(*, sealed: bool = False) -> Wrap:
+    """For a function that has no span of its own, and would swallow, wrap or retry a refusal."""
 
-    If that returns a function, it gets the target's result.
-    """
-
-    def before(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[Any], Any] | None:
-        call = current_frame()
-        if not isinstance(call, ModelCall) or not is_in_request(call):
+    def begin(frame: Frame | None, /, *_: Any, **__: Any) -> Step | None:
+        if frame is None or frame.run is None or not frame.run.ledger.limited:
             return None
-        after = guarded(call, observe, call, *args, **kwargs)
-        return functools.partial(guarded, call, after) if after else None
+        (step := Step(frame)).track()
+        return step
+
+    return as_step(bounded(begin, sealed=sealed))
+
+
+def _hooked(before: Callable[..., Callable[[Any], Any] | None]) -> Wrap:
+    """Run `before(*args, **kwargs)` first. A function that it returns gives the result."""
 
     def wrap(original: Any) -> Any:
-        frame = context.frame_variable.get
-
         def plain(*args: Any, **kwargs: Any) -> Any:
-            if frame() is None or (after := before(args, kwargs)) is None:
+            if context.is_idle() or (after := before(*args, **kwargs)) is None:
                 return original(*args, **kwargs)
-            after(result := original(*args, **kwargs))
-            return result
+            return after(original(*args, **kwargs))
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            if frame() is None or (after := before(args, kwargs)) is None:
+            if context.is_idle() or (after := before(*args, **kwargs)) is None:
                 return await original(*args, **kwargs)
-            after(result := await original(*args, **kwargs))
-            return result
+            return after(await original(*args, **kwargs))
 
         return like(original, plain, coroutine)
 
     return wrap
+
+
+def observing(applies: Callable[[Any], bool], observe: Callable[..., Any]) -> Wrap:
+    """If the current step is one that `applies`, run `observe(step, *args, **kwargs)` first.
+
+    If that returns a function, it is given the target's result.
+    """
+
+    def before(*args: Any, **kwargs: Any) -> Callable[[Any], Any] | None:
+        if not isinstance(step := current_frame(), Step) or not applies(step):
+            return None
+        if (after := step.guarded(observe, step, *args, **kwargs)) is None:
+            return None
+        return lambda result: (step.guarded(after, result), result)[1]
+
+    return _hooked(before)
+
+
+def is_request(step: object) -> bool:
+    """Whether `step` is a request that an SDK is making."""
+    return isinstance(step, ModelCall) and step.vantage is Vantage.WIRE and not step.ended
+
+
+in_request = functools.partial(observing, is_request)
 
 
 def adapting(change: Callable[..., Any]) -> Wrap:
     """Return `change(result, *args, **kwargs)` in place of the target's result."""
 
-    def changed(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if context.is_idle() or not is_installed():
-            return result
+    def changed(args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
         try:
             return change(result, *args, **kwargs)
         except Exception as error:
-            contain("following a stream", error)
+            contain(f"{change.__module__}.{change.__name__}", error)
             return result
 
-    def wrap(original: Any) -> Any:
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            return changed(original(*args, **kwargs), args, kwargs)
+    return _hooked(lambda *args, **kwargs: functools.partial(changed, args, kwargs))
 
-        async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            return changed(await original(*args, **kwargs), args, kwargs)
 
-        return like(original, plain, coroutine)
+@_hooked
+def catching(*args: Any, **kwargs: Any) -> None:
+    """For a function that a library calls with an error that it has caught, to word or retry it.
 
-    return wrap
+    A refusal is raised from there. Any other error is the failure of the tool that is running.
+    """
+    given = [error for error in (*args, *kwargs.values()) if isinstance(error, BaseException)]
+    if (frame := current_frame()) is None or frame.boundary is None:
+        return
+    for error in given or [sys.exception()]:  # type: ignore[list-item]
+        if isinstance(error, RunStopped):
+            raise refusal_at(frame, error)
+    if given and isinstance(frame, ToolCall) and frame.by_framework:
+        frame.caught = given[-1]
 
 
 def around(block: Callable[..., AbstractContextManager[Any]]) -> Wrap:
@@ -113,16 +161,7 @@ def like(original: Any, plain: Any, coroutine: Any) -> Any:
     return functools.wraps(original)(coroutine if inspect.iscoroutinefunction(original) else plain)
 
 
-def guarded(call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Our reading of a reply must never become the caller's exception."""
-    try:
-        return function(*args, **kwargs)
-    except Exception as error:
-        call.contain("reading a model's reply", error)
-        return None
-
-
-@observing
+@in_request
 def noting_retry_wait(call: ModelCall, *_: Any, **__: Any) -> Callable[[Any], None]:
     """For the function in which an SDK sleeps between attempts."""
     started = time.time_ns()

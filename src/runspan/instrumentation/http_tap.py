@@ -6,9 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from runspan.instrumentation.driver import guarded
-from runspan.recording.async_generators import first_step
 from runspan.recording.model_call import ModelCall
+from runspan.recording.wrapping import first_step
 from runspan.wire.framing import Framing, read_body
 
 _TAPPED = ("iter_bytes", "aiter_bytes", "iter_raw", "aiter_raw", "close", "aclose", "__getstate__")
@@ -30,6 +29,8 @@ def watch_response(
 
 
 class _Compressed(Framing):
+    """A framing of bytes that have yet to be decompressed."""
+
     def __init__(self, plain: Framing, decoder: Any) -> None:
         super().__init__(plain.exchange)
         self._plain, self._decoder = plain, decoder
@@ -48,7 +49,10 @@ class _Compressed(Framing):
 
 
 class _Tap:
-    """Holds the response weakly, so that dropping the stream ends the call at once."""
+    """The methods that follow one response's body, set on the response in place of its own.
+
+    It holds the response weakly, so that dropping the stream ends the call at once.
+    """
 
     def __init__(self, call: ModelCall, response: Any, framing: Framing, may_split: bool) -> None:
         self._call, self._framing, self._may_split = call, framing, may_split
@@ -83,7 +87,7 @@ class _Tap:
         # A proxy reads this way, and so does `iter_bytes`, which is followed already.
         if self._reading:
             return source
-        guarded(self._call, self._expect_raw_bytes)
+        self._call.guarded(self._expect_raw_bytes)
         return follow(source, sized=True)
 
     def _expect_raw_bytes(self) -> None:
@@ -123,7 +127,7 @@ class _Tap:
         pieces = self._framing.split(data) if self._may_split and not sized else (data,)
         for piece in pieces:
             if len(pieces) == 1 or not self._framing.skim(piece):
-                guarded(self._call, self._framing.feed, piece)
+                self._call.guarded(self._framing.feed, piece)
             yield piece
 
     def __enter__(self) -> None:
@@ -138,7 +142,7 @@ class _Tap:
             self._call.abandon()
             return
         if error is None:
-            guarded(self._call, self._framing.finish)
+            self._call.guarded(self._framing.finish)
         self._call.end(error)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from runspan.guard import contain, warn_once
@@ -79,7 +79,7 @@ def uninstall() -> None:
             owner, name, patch = site
             above, value = _beneath_other_tracers(vars(owner).get(name))
             # Under a plain function of another library's, ours has to stay, and passes calls on.
-            if _is_ours(ours := _function_in(value), patch):
+            if _has_ours([ours := _function_in(value)], patch):
                 _put(owner, name, above, value, ours.__wrapped__, patch)
                 del _sites[site]
 
@@ -96,6 +96,22 @@ def repair() -> None:
                 _cover(owner, name, patch)
             except Exception as error:
                 contain(f"instrumenting {patch.target}", error)
+
+
+def covering_instance(name: str, patch: Patch) -> Wrap:
+    """For a method that calls `name`, which Logfire may have wrapped on one object before us."""
+
+    def wrap(method: Any) -> Any:
+        @functools.wraps(method)
+        def covered(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            theirs = vars(instance).get(name)
+            if hasattr(theirs, "__wrapped__") and not _has_ours(_layers(theirs), patch):
+                vars(instance)[name] = MethodType(_proxy(_as_method(theirs), patch), instance)
+            return method(instance, *args, **kwargs)
+
+        return covered
+
+    return wrap
 
 
 def _apply(integration: Integration, _module: ModuleType | None = None) -> None:
@@ -138,8 +154,6 @@ def _should_have(integration: Integration, patch: Patch) -> bool:
 
 def _cover(owner: Any, name: str, patch: Patch) -> None:
     """See that calls of the attribute pass through our wrapper, once."""
-    from runspan.proxies import Proxy
-
     with _lock:
         top = inspect.getattr_static(owner, name)
         layers = _layers(top)
@@ -147,13 +161,10 @@ def _cover(owner: Any, name: str, patch: Patch) -> None:
         is_librarys = _package_of(layers[-1].__module__) == _package_of(patch.module)
         is_stranger = (owner, name, patch) in _sites and not is_librarys
         is_mock = hasattr(layers[-1], "assert_called")
-        if not (is_stranger or is_mock or any(_is_ours(layer, patch) for layer in layers)):
+        if not (is_stranger or is_mock or _has_ours(layers, patch)):
             # Another class's wrappers are that class's to keep.
             above, value = _beneath_other_tracers(top) if name in vars(owner) else (None, top)
-            function = _function_in(value)
-            ours = Proxy(function, patch.wrap(function), is_installed)
-            ours.maker = patch
-            _put(owner, name, above, value, ours, patch)
+            _put(owner, name, above, value, _proxy(_function_in(value), patch), patch)
         _sites[owner, name, patch] = vars(owner).get(name)
         # A tracer that wrapped the method on a subclass holds the original, and so would hide us.
         for subclass in _subclasses(owner) if isinstance(owner, type) else ():
@@ -161,8 +172,22 @@ def _cover(owner: Any, name: str, patch: Patch) -> None:
                 _cover(subclass, name, patch)
 
 
-def _is_ours(function: object, patch: Patch) -> bool:
-    return getattr(function, "maker", None) is patch
+def _proxy(function: Any, patch: Patch) -> Any:
+    from runspan.proxies import Proxy
+
+    (ours := Proxy(function, patch.wrap(function), is_installed)).maker = patch
+    return ours
+
+
+def _has_ours(layers: list[Any], patch: Patch) -> bool:
+    # A bound proxy keeps its attributes on the one that it came from.
+    proxies = (getattr(layer, "_self_parent", None) or layer for layer in layers)
+    return any(getattr(proxy, "maker", None) is patch for proxy in proxies)
+
+
+def _as_method(bound: Any) -> Any:
+    """A function that takes an instance first, and leaves it out of its call of `bound`."""
+    return lambda _, /, *args, **kwargs: bound(*args, **kwargs)
 
 
 def _package_of(module: str | None) -> str:
@@ -170,10 +195,13 @@ def _package_of(module: str | None) -> str:
 
 
 def _subclasses(kind: type) -> list[type]:
-    return [each for below in type.__subclasses__(kind) for each in (below, *_subclasses(below))]
+    direct: list[type] = type.__subclasses__(kind)
+    return [each for below in direct for each in (below, *_subclasses(below))]
 
 
 def _function_in(value: Any) -> Any:
+    if type(value) is property:
+        return value.fget
     return value.__func__ if type(value) in (staticmethod, classmethod) else value
 
 

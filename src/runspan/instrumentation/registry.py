@@ -1,13 +1,23 @@
 """Everything that `instrument()` patches, and the import that sets each off."""
 
-from runspan.instrumentation.clients import PROVIDERS
+from runspan.budget.limits import RunLimits
+from runspan.instrumentation import patching
+from runspan.instrumentation.clients import CLIENTS
 from runspan.instrumentation.frameworks import FRAMEWORKS
 from runspan.instrumentation.patching import Integration
+from runspan.recording import context
 
 _HERE = "runspan.instrumentation"
-
-PLUMBING = (
-    Integration("threads", "threading", f"{_HERE}.threads"),
-    Integration("opentelemetry", "opentelemetry.trace", f"{_HERE}.late_provider"),
+OPENTELEMETRY = (
+    Integration("opentelemetry-api", "opentelemetry.trace", f"{_HERE}.stand_in"),
+    Integration("opentelemetry-sdk", "opentelemetry.sdk.trace", f"{_HERE}.stand_in", "SDK_PATCHES"),
 )
-INTEGRATIONS = (*PLUMBING, *PROVIDERS, *FRAMEWORKS)
+PLUMBING = (Integration("threads", "threading", f"{_HERE}.threads"), *OPENTELEMETRY)
+INTEGRATIONS = (*PLUMBING, *CLIENTS, *FRAMEWORKS)
+
+
+def prepare_for_run(limits: RunLimits | None) -> None:
+    """Put patches in place, or limits would stop nothing. `init()` makes its own choice."""
+    if limits is not None and context.default_tracer is None and not patching.is_installed():
+        patching.install(INTEGRATIONS)
+    patching.repair()

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from runspan.instrumentation.driver import as_step, is_in_request, noting_retry_wait, observing
+from runspan.instrumentation.driver import as_step, in_request, noting_retry_wait
 from runspan.instrumentation.http_tap import watch_response
-from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.stopping import PAST_LAYERS
+from runspan.instrumentation.patching import Patch, covering_instance
 from runspan.recording.context import Frame
 from runspan.recording.model_call import ModelCall
 from runspan.usage.tokens import as_dict
@@ -22,7 +21,6 @@ ExchangeFor = Callable[[str, Mapping[str, Any]], Exchange | None]
 """Takes a request's path and body. Returns None if it is no model call."""
 
 _RAW_RESPONSE_HEADER = "X-Stainless-Raw-Response"
-_under_a_layer = PAST_LAYERS.way_in(ModelCall)
 
 
 def stainless_patches(
@@ -40,18 +38,17 @@ def stainless_patches(
         return server_at(str(url), package)
 
     def begin(frame: Frame | None, client: Any, cast_to: Any, options: Any, **_: Any) -> Any:
-        if options.method.lower() != "post" or is_in_request(frame):
+        if options.method.lower() != "post":
             return None
         body = as_dict(options.json_data)
         if options.extra_json:
             body = {**body, **options.extra_json}
         if (exchange := exchange_for(options.url.partition("?")[0], body)) is None:
             return None
-        start = _under_a_layer if isinstance(frame, ModelCall) else ModelCall
-        call = start(frame, exchange, server_of(client.__class__, client.base_url))
         held = vars(client).get
-        call.api_key = held("api_key") or held("_api_key") or held("auth_token")
-        return call
+        key = held("api_key") or held("_api_key") or held("auth_token")
+        server = server_of(client.__class__, client.base_url)
+        return ModelCall.begin(frame, exchange, server, api_key=key)
 
     def watch(call: ModelCall, _client: Any, *, response: Any, stream: bool, **named: Any) -> None:
         if not response.is_success:  # middleware sees failed attempts too
@@ -70,11 +67,12 @@ def stainless_patches(
         call.retry_status = response.status_code
 
     module = f"{package}._base_client"
-    patches = [Patch(module, "BaseClient._should_retry", observing(note_status))]
+    patches = [Patch(module, "BaseClient._should_retry", in_request(note_status))]
     for client in ("SyncAPIClient", "AsyncAPIClient"):
         patches += [
-            Patch(module, f"{client}.request", as_step(begin)),
-            Patch(module, f"{client}._process_response", observing(watch)),
+            request := Patch(module, f"{client}.request", as_step(begin)),
+            Patch(module, f"{client}.post", covering_instance("request", request)),
+            Patch(module, f"{client}._process_response", in_request(watch)),
             Patch(module, f"{client}._sleep_for_retry", noting_retry_wait),
         ]
     return patches

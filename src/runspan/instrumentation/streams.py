@@ -7,42 +7,32 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, suppress
 from typing import Any
 
-from runspan.instrumentation.driver import adapting, guarded
-from runspan.recording.async_generators import first_step
+from runspan.instrumentation.driver import adapting
 from runspan.recording.context import Resumable, current_frame
 from runspan.recording.model_call import ModelCall
-from runspan.recording.wrapping import traced
-from runspan.usage.tokens import as_dict
+from runspan.recording.step import Reader
+from runspan.recording.wrapping import first_step, traced
 
 _END = object()
 
 
-class ObjectCall(ModelCall):
-    """Reads what its function returns or yields."""
+def reading(document: Callable[[ModelCall, Any], dict[str, Any] | None]) -> Reader:
+    """Reads what a client returns or yields, which `document` puts as the exchange takes it."""
 
-    def document(self, item: Any) -> dict[str, Any] | None:
-        """A reply or a chunk, as the exchange reads it."""
-        return as_dict(item)
+    def result(call: ModelCall, reply: Any) -> None:
+        if not call.streaming and reply is not None and (body := document(call, reply)):
+            call.exchange.read_response(body)
 
-    def returned(self, result: Any) -> None:
-        try:
-            if not self.streaming and result is not None:
-                guarded(self, self._read, self.exchange.read_response, result)
-        finally:
-            if result is None or not self.streaming:  # None is how a generator ends
-                self.end()
-
-    def yielded(self, item: Any) -> None:
-        exchange = self.exchange
-        self.streaming, exchange.last_chunk_ns = True, time.time_ns()
-        guarded(self, self._read, exchange.read_chunk, item)
+    def item(call: ModelCall, chunk: Any) -> None:
+        exchange = call.exchange
+        call.streaming, exchange.last_chunk_ns = True, time.time_ns()
+        if body := document(call, chunk):
+            exchange.read_chunk(body)
         # The caller may run tools, or stop, without asking for the end of the stream.
         if exchange.finished or exchange.error is not None:
-            self.end()
+            call.end()
 
-    def _read(self, read: Callable[[dict[str, Any]], None], item: Any) -> None:
-        if document := self.document(item):
-            read(document)
+    return Reader(result, item)
 
 
 def _relay(source: Any, _begin: object) -> Iterator[Any]:
@@ -62,12 +52,12 @@ _follow, _afollow = (
 )
 
 
-def follow_lazily(source: Any, begin: Callable[[], ObjectCall | None]) -> Any:
+def follow_lazily(source: Any, begin: Callable[[], ModelCall | None]) -> Any:
     """For a generator that sends its request only when it is first read."""
     return (_afollow if inspect.isasyncgen(source) else _follow)(source, begin)
 
 
-def follow(source: Any, call: ObjectCall) -> Any:
+def follow(source: Any, call: ModelCall) -> Any:
     """For a generator over a reply that has begun to arrive."""
     followed = follow_lazily(source, lambda: call)
     end_with(followed, call)

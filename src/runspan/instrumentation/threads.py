@@ -1,42 +1,68 @@
 """Keeps work that is handed to another thread in its run, and pooled processes out of any.
 
-No other context variable is copied.
+No context variable is copied but ours and OpenTelemetry's.
 """
 
 import functools
 import threading
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from opentelemetry import context as otel_context
+from opentelemetry.context import Context
 
-from runspan.instrumentation.patching import Patch, is_installed
-from runspan.recording.context import Frame, Resumable, current_frame, frame_variable
+from runspan.instrumentation.patching import Patch
+from runspan.recording.context import (
+    Frame,
+    Resumable,
+    current_frame,
+    frame_variable,
+    innermost,
+)
 
 
 class _Loan(Frame):
-    """A thread may serve for ever, so it is in the run that started it only until that ends.
+    """A thread's place in the run that started it, which lasts only until that run ends.
 
     Outside a run, the same goes for a `suppress()` block.
     """
 
     def __init__(self, lender: Frame) -> None:
         self.nest_in(lender)
-        self.outer = None
-        self._lender = lender if lender.run is None else None
+        self.outer, self._lender = None, lender
 
     @property
     def stale(self) -> bool:  # type: ignore[override]
-        if self._lender is not None:
-            return self._lender._token is None
-        return self.run is None or self.run.ended
+        return not self._lender.is_entered if self.run is None else self.run.ended
+
+    def note_call(self, sighting: Any) -> None:
+        self._lender.note_call(sighting)
+
+
+class _LentContext(Context):
+    """OpenTelemetry's context in such a thread. It reads as empty once the loan is over."""
+
+    loan: _Loan
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return default if self.loan.stale else super().get(key, default)
+
+    def copy(self) -> dict[str, object]:
+        return {} if self.loan.stale else super().copy()
+
+
+def _otel_context_in(frame: Frame) -> Context | None:
+    """The current one, unless our spans are hidden from the application."""
+    span = frame.nearest_span
+    return otel_context.get_current() if span is not None and span.route.visible else None
 
 
 class _Job:
-    def __init__(self, frame: Frame, function: Callable[..., Any]) -> None:
-        exported = frame.anchor is not None and frame.anchor.route.exported
-        self._place = Resumable(frame, otel_context.get_current() if exported else None)
-        self._function = function
+    """A pool's job, which runs where it was submitted."""
+
+    def __init__(self, place: Resumable, function: Callable[..., Any]) -> None:
+        self._place, self._function = place, function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with self._place:
@@ -46,12 +72,13 @@ class _Job:
 def _wrap_submit(submit: Any) -> Any:
     @functools.wraps(submit)
     def submit_in_run(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        frame = current_frame()
+        place = innermost(frame := current_frame())
         # An InterpreterPoolExecutor is a subclass, and pickles its jobs.
-        if frame is None or not is_installed() or "Interpreter" in type(pool).__name__:
+        if place is None or "Interpreter" in type(pool).__name__:
             return submit(pool, function, *args, **kwargs)
-        job = _Job(frame, function)
-        with Resumable(None):  # a worker that starts now serves later jobs too
+        job = _Job(Resumable(frame, _otel_context_in(place)), function)
+        # A worker that starts now serves later jobs too.
+        with Resumable(None, Context()):
             return submit(pool, job, *args, **kwargs)
 
     return submit_in_run
@@ -60,24 +87,27 @@ def _wrap_submit(submit: Any) -> Any:
 def _wrap_start(start: Any) -> Any:
     @functools.wraps(start)
     def start_in_run(thread: threading.Thread) -> Any:
-        frame = current_frame()
-        if frame is not None and (frame.run is not None or frame.muted) and is_installed():
+        frame = innermost(current_frame())
+        if frame is not None and (frame.run is not None or frame.muted):
             if not thread.name.startswith("runspan "):
-                _lend(thread, _Loan(frame))
+                _lend(thread, _Loan(frame), _otel_context_in(frame))
         return start(thread)
 
     return start_in_run
 
 
-def _lend(thread: threading.Thread, loan: _Loan) -> None:
+def _lend(thread: threading.Thread, loan: _Loan, context: Context | None) -> None:
     run = thread.run
 
-    def run_on_loan() -> None:
+    def run_on_loan(thread: threading.Thread) -> None:
         vars(thread).pop("run", None)  # it would keep the thread alive in a cycle
         frame_variable.set(loan)
+        if context is not None:
+            (lent := _LentContext(context)).loan = loan
+            otel_context.attach(lent)
         run()
 
-    vars(thread)["run"] = run_on_loan
+    vars(thread)["run"] = MethodType(run_on_loan, thread)  # Sentry's wrapper expects a method
 
 
 def _wrap_forking(fork_workers: Any) -> Any:
@@ -85,11 +115,10 @@ def _wrap_forking(fork_workers: Any) -> Any:
 
     @functools.wraps(fork_workers)
     def fork_outside_run(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        frame = current_frame()
         has_threads = any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__)
-        if frame is None or has_threads or not is_installed():
+        if innermost(current_frame()) is None or has_threads:
             return fork_workers(pool, *args, **kwargs)
-        with Resumable(None, otel_context.Context()):
+        with Resumable(None, Context()):
             return fork_workers(pool, *args, **kwargs)
 
     return fork_outside_run

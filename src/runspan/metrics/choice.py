@@ -108,6 +108,8 @@ class _BoundInstrument:
 class _ProviderMeter(Meter):
     """Records through the application's provider, so that its views and readers apply."""
 
+    is_shared = True
+
     def __init__(self, provider: MeterProvider) -> None:
         super().__init__()
         self._provider, self._process = provider, os.getpid()

@@ -73,6 +73,9 @@ _Row = tuple[Series, list[tuple[str, Series]]]
 class Meter(ABC):
     """Sorts spans into a bounded number of series. Subclasses say what a series is."""
 
+    is_shared = False
+    """It records into the application's meter provider, as other libraries do."""
+
     def __init__(self) -> None:
         self._rows: dict[tuple[Any, ...], _Row] = {}
         self._values_seen: dict[str, set[object]] = {}

@@ -10,13 +10,13 @@ from typing import Any
 from urllib.parse import unquote
 
 from google.protobuf.message import DecodeError
-from opentelemetry import context
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from runspan.batching import NotTaken, send_deadline
 from runspan.guard import warn_once
 from runspan.redaction.text import BUILT_IN
 from runspan.settings import otlp_setting, setting
+from runspan.suppression import suppressing
 
 USER_AGENT = f"runspan/{metadata.version('runspan')}"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -54,16 +54,14 @@ class Endpoint(ABC):
             raise NotTaken("OTEL_EXPORTER_OTLP_ENDPOINT is not set")
         timeout = max(0.001, min(self.timeout, send_deadline.get() - monotonic()))
         # Or the application's HTTP and gRPC instrumentors would trace each export.
-        token = context.attach(context.Context({context._SUPPRESS_INSTRUMENTATION_KEY: True}))
         try:
-            reply = self._call(request, timeout)
+            with suppressing(True):
+                reply = self._call(request, timeout)
         except NotTaken:
             raise
         except Exception as error:  # its text quotes the URL, or the header that it objects to
             cause = f"check the OTEL_EXPORTER_OTLP_* variables ({type(error).__name__})"
             raise NotTaken(cause) from None
-        finally:
-            context.detach(token)
         # Every signal's reply has this shape.
         answer = parsed(ExportTraceServiceResponse, reply).partial_success
         rejected: int = max(0, answer.rejected_spans)

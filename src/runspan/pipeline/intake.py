@@ -1,64 +1,103 @@
-"""Takes in another tracer's span."""
+"""Gives another tracer's span the names and types that runspan's own have."""
 
 import re
+from typing import Any
 
 import orjson
+from opentelemetry.trace import StatusCode
 
 from runspan import conventions as names
-from runspan.spans import Attributes, Span
+from runspan import dialects
+from runspan.redaction.text import cut
+from runspan.redaction.values import MAX_NAME_LEN
+from runspan.spans import Attributes, Scope, Span, SpanEvent, SpanLink
 from runspan.usage.prices import CATALOGUE
-from runspan.usage.tokens import Usage
+from runspan.usage.tokens import Usage, parsed
 
 _KINDS = ("INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
-
-
-def as_id(value: object) -> str | None:
-    return None if value is None else str(value)
-
-
-_OLDER_NAMES = {
-    "gen_ai.system": names.PROVIDER,
-    "gen_ai.usage.prompt_tokens": names.INPUT_TOKENS,
-    "gen_ai.usage.completion_tokens": names.OUTPUT_TOKENS,
-    "gen_ai.usage.cache_creation.input_tokens": names.CACHE_WRITE_TOKENS,
-    "gen_ai.workflow.name": names.AGENT_NAME,
-    "operation.cost": names.COST_USD,
-}
 _LISTS = (names.FINISH_REASONS, names.CALLED_TOOLS, names.OFFERED_TOOLS)
-_IDS = (names.RUN_ID, names.ROOT_RUN_ID, names.PARENT_RUN_ID)
+_LABELS = (names.RUN_ID, names.ROOT_RUN_ID, names.PARENT_RUN_ID, names.PROVIDER, names.AGENT_NAME)
+_LABELS += (names.REQUEST_MODEL, names.RESPONSE_MODEL, names.TOOL_NAME)  # type: ignore[assignment]
 _TEXTS = (names.OPERATION, names.TOOL_ARGUMENTS, names.STATUS, names.STEP_TYPE, names.FIELDS)
+_NAMED_BY_SPAN = {names.EXECUTE_TOOL: names.TOOL_NAME, names.INVOKE_AGENT: names.AGENT_NAME}
+
+# What may stay of the text on a GenAI span without content: labels, and what our own spans have.
+_KEPT = {*_LABELS, *_LISTS, names.TOOL_ARGUMENTS, names.TOOL_RESULT, names.RESPONSE_ID}
+_KEPT |= {names.OUTPUT_TYPE, names.RETRIEVAL_QUERY, names.EXCEPTION_MESSAGE}
+_KEPT |= {names.EXCEPTION_STACKTRACE}
+_LABEL = re.compile(r"[\w.:/@+-]{0,128}", re.ASCII)
+_CONTENT_KEY = re.compile(
+    "prompt|message|input|output|completion|content|instruction|result|text|query|answer|reply"
+    "|document|choice|argument|response$|request$|_data$|task|goal"
+)
 
 
 def take_in(span: Span) -> Span:
-    """Give the span the names and types that runspan's own have."""
-    attributes = span.attributes
-    span.end_ns = max(span.start_ns, span.end_ns)
-    span.kind = span.kind if span.kind in _KINDS else _KINDS[0]
-    for older, name in _OLDER_NAMES.items():
-        if older in attributes:
-            attributes.setdefault(name, attributes[older])
-    if names.REQUEST_MODEL in attributes:
-        attributes.setdefault(names.OPERATION, names.CHAT)
-    if attributes.get(names.OPERATION) == "invoke_workflow":
-        attributes[names.OPERATION] = names.INVOKE_AGENT
-    for name in attributes.keys() & _LISTS:
-        if type(listed := attributes[name]) is str and listed.startswith("["):
-            listed = orjson.loads(listed)  # Jaeger has no lists
-        attributes[name] = listed if type(listed) is list else [listed]
-    for name in attributes.keys() & _IDS:
-        attributes[name] = as_id(attributes[name])
-    for name in attributes.keys() & _TEXTS:
-        if type(attributes[name]) is not str:
-            attributes[name] = orjson.dumps(attributes[name]).decode()
-    if not _is_json_object(attributes.get(names.FIELDS, "{}")):  # cut by a backend's limit
-        attributes[f"{names.FIELDS}.cut"] = attributes.pop(names.FIELDS)
-    if names.RUN_ID not in attributes and names.COST_USD not in attributes:
-        _add_list_price(attributes)
-    _standardize_failure(span)
+    """Normalise a span from a file, and price it unless runspan has already."""
+    attributes = normalise(span).attributes
+    operation = attributes.get(names.OPERATION)
+    if operation in names.MODEL_OPERATIONS and names.RUN_ID not in attributes:
+        usage = Usage.from_attributes(attributes).of_one_call(operation)
+        models = map(attributes.get, (names.RESPONSE_MODEL, names.REQUEST_MODEL))
+        stated = attributes.pop(names.COST_USD, None)
+        cost = CATALOGUE.cost(usage, attributes.get(names.PROVIDER), models, stated=stated)
+        if cost is not None:
+            attributes[names.COST_USD] = cost
     return span
 
 
-def _standardize_failure(span: Span) -> None:
+def span_of(source: Any) -> Span:
+    """What one of the SDK's spans, or a `Collector`, holds so far. The ids are left blank."""
+    scope, status = source.instrumentation_scope, source.status
+    return Span(
+        *(source.name, "", "", None, source.start_time or 0, source.end_time or 0),
+        source.attributes.copy(),
+        tuple(
+            SpanEvent(event.name, event.timestamp, dict(event.attributes or {}))
+            for event in source.events
+        ),
+        str(status.description or "") if status.status_code is StatusCode.ERROR else None,
+        source.kind.name,
+        scope=scope and Scope(scope.name, scope.version or ""),
+        links=tuple(map(_link, source.links)),
+        marked_ok=status.status_code is StatusCode.OK,
+    )
+
+
+def _link(link: Any) -> SpanLink:
+    to = link.context
+    ids = f"{to.trace_id:032x}", f"{to.span_id:016x}"
+    return SpanLink(*ids, dict(link.attributes or {}), to.trace_state.to_header())
+
+
+def normalise(span: Span) -> Span:
+    span.attributes = standard_attributes(span.name, span.attributes)
+    span.end_ns = max(span.start_ns, span.end_ns)
+    span.kind = span.kind if span.kind in _KINDS else _KINDS[0]
+    _normalise_failure(span)
+    return span
+
+
+def standard_attributes(span_name: str, given: Any) -> Attributes:
+    attributes = dialects.translated(given)
+    for name in attributes.keys() & _LISTS:
+        listed = parsed(attributes[name])  # Jaeger has no lists
+        attributes[name] = listed if type(listed) in (list, tuple) else [attributes[name]]
+    for name in attributes.keys() & _LABELS:
+        if type(label := attributes.pop(name)) in (str, int) and label != "":
+            attributes[name] = cut(str(label), MAX_NAME_LEN)
+    for name in attributes.keys() & _TEXTS:
+        if type(attributes[name]) is not str:
+            attributes[name] = orjson.dumps(attributes[name], default=str).decode()
+    if type(parsed(attributes.get(names.FIELDS, "{}"))) is not dict:  # cut by a backend's limit
+        attributes[f"{names.FIELDS}.cut"] = attributes.pop(names.FIELDS)
+    operation = attributes.get(names.OPERATION, "")
+    if operation in _NAMED_BY_SPAN and (subject := span_name.removeprefix(operation).strip()):
+        attributes.setdefault(_NAMED_BY_SPAN[operation], subject)
+    return attributes
+
+
+def _normalise_failure(span: Span) -> None:
     attributes = span.attributes
     # The conventions set `error.type` only on a failure, and some tracers set no status beside it.
     if span.error is None and not (
@@ -74,20 +113,19 @@ def _standardize_failure(span: Span) -> None:
         attributes.setdefault(names.HTTP_STATUS, int(kind))
 
 
-def _add_list_price(attributes: Attributes) -> None:
-    no_output = (
-        {names.OUTPUT_TOKENS: 0} if attributes.get(names.OPERATION) == names.EMBEDDINGS else {}
-    )
-    usage = Usage.from_attributes(no_output | attributes)
-    if attributes.get(names.OPERATION) in names.MODEL_OPERATIONS and usage.input_tokens:
-        asked = (names.PROVIDER, names.RESPONSE_MODEL, names.REQUEST_MODEL)
-        provider, *models = (as_id(attributes.get(name)) for name in asked)
-        if (price := CATALOGUE.find(provider, *models)) and (cost := price.cost(usage)) is not None:
-            attributes[names.COST_USD] = cost
+def drop_content(span: Span) -> None:
+    """Take any prompt or reply off a span. Libraries put them anywhere, so only labels stay."""
+    keys = [*span.attributes, *[event.name for event in span.events]]
+    if dialects.may_hold_prompt(span.scope.name if span.scope else "", keys):
+        for attributes in span.all_attributes():
+            for key, value in list(attributes.items()):
+                if not (key in _KEPT or _is_label(key, value)):
+                    del attributes[key]
 
 
-def _is_json_object(text: str) -> bool:
-    try:
-        return type(orjson.loads(text)) is dict
-    except ValueError:
-        return False
+def _is_label(key: str, value: object) -> bool:
+    if isinstance(value, int | float):
+        return True
+    texts = value if isinstance(value, list | tuple) else (value,)
+    are_words = all(isinstance(text, str) and _LABEL.fullmatch(text) for text in texts)
+    return are_words and not _CONTENT_KEY.search(key.lower())

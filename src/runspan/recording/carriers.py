@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
-from opentelemetry import trace
+from opentelemetry import baggage, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import NonRecordingSpan, SpanContext
 
@@ -68,13 +68,24 @@ def _text(value: object) -> str:
     return value.strip() if isinstance(value, str) else ""
 
 
-def remote_parent(headers: dict[str, str]) -> SpanContext | None:
-    parent = trace.get_current_span(_propagator().extract(headers, Context())).get_span_context()
-    return parent if parent.is_valid else None
+def read_headers(headers: dict[str, str]) -> tuple[SpanContext | None, dict[str, object]]:
+    """The caller's span, and its baggage."""
+    extracted = _propagator().extract(headers, Context())
+    parent = trace.get_current_span(extracted).get_span_context()
+    return parent if parent.is_valid else None, dict(baggage.get_all(extracted))
 
 
-def headers_for(parent: SpanContext, incoming: dict[str, str]) -> dict[str, str]:
+def with_baggage(incoming: dict[str, object], context: Context | None) -> Context | None:
+    """`context`, or else the current one, with each entry of `incoming` that it lacks."""
+    for name in incoming:
+        if baggage.get_baggage(name, context) is None:
+            context = baggage.set_baggage(name, incoming[name], context)
+    return context
+
+
+def headers_for(parent: SpanContext | None, incoming: dict[str, object]) -> dict[str, str]:
     """Headers that make `parent` the parent of another service's spans. Baggage is passed on."""
-    headers = {"baggage": incoming["baggage"]} if "baggage" in incoming else {}
-    _propagator().inject(headers, trace.set_span_in_context(NonRecordingSpan(parent)))
+    headers: dict[str, str] = {}
+    span = NonRecordingSpan(parent) if parent else trace.INVALID_SPAN
+    _propagator().inject(headers, with_baggage(incoming, trace.set_span_in_context(span)))
     return headers

@@ -3,43 +3,80 @@
 from __future__ import annotations
 
 from contextvars import ContextVar, Token
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from opentelemetry import context as otel_context
+from opentelemetry import trace
 
+from runspan.budget.refusals import Boundary
+from runspan.guard import contain
+from runspan.pipeline.delivery import Pipeline
+from runspan.pipeline.ownership import Sighting
 from runspan.process import context_is_unsafe
+from runspan.recording.open_span import OpenSpan
+from runspan.recording.run_state import RunState
 
-if TYPE_CHECKING:
-    from runspan.recording.runs import Run
-    from runspan.recording.step import Step
-    from runspan.recording.tracer import Tracer
-
-default_tracer: Tracer | None = None
+default_tracer: Pipeline | None = None
 frame_variable: ContextVar[Frame | None] = ContextVar("runspan.frame", default=None)
+foreign_frames: dict[int, Frame] = {}
+"""The open spans of other libraries that we follow, by span id."""
 
 
 class Frame:
     """One level of nesting. Every step is a frame, and so is a `suppress()` block."""
 
     outer: Frame | None = None
-    run: Run | None = None
-    anchor: Step | None = None
-    """The nearest step that has a span: the parent of steps that start here."""
+    run: RunState | None = None
+    nearest_span: OpenSpan | None = None
+    """The parent of spans that start here."""
+    call: Frame | None = None
+    """The nearest model or tool call in this run."""
+    boundary: Boundary | None = None
+    """The nearest call into a library."""
     muted = False
+
+    sighting: Sighting | None = None
+    """Set if this frame is a model or tool call."""
+    is_foreign = False
+    """It is another library's span, which is current through OpenTelemetry's context alone."""
+    base: Frame | None = None
+    """For such a span, the frame of ours that it lies in, if any."""
     stale = False
     """Left from another context, which could not be put right, so look-ups pass over it."""
+
     _token: Token[Frame | None] | None = None
     _otel_before: otel_context.Context | None = None
     _otel_within: otel_context.Context | None = None
 
     def nest_in(self, outer: Frame | None) -> None:
         if outer is not None:
-            self.outer, self.run, self.anchor = outer, outer.run, outer.anchor
-            self.muted = outer.muted
+            self.outer, self.run, self.nearest_span = outer, outer.run, outer.nearest_span
+            self.call, self.boundary, self.muted = outer.call, outer.boundary, outer.muted
+
+    @staticmethod
+    def within(outer: Frame | None) -> Frame:
+        """A frame that changes nothing yet."""
+        (frame := Frame()).nest_in(innermost(outer))
+        return frame
+
+    @property
+    def is_entered(self) -> bool:
+        return self._token is not None
 
     def otel_context(self) -> otel_context.Context | None:
         """What OpenTelemetry's context should be in this frame, if it should change."""
         return None
+
+    def close(self, error: BaseException | None) -> None:
+        """Called as the block that made this frame ends."""
+
+    def refresh(self) -> None:
+        """Called before anything starts in another library's span, which may have changed."""
+
+    def note_call(self, sighting: Sighting) -> None:
+        """Tell other libraries' spans around this frame that a call has started beneath them."""
+        if self.outer is not None:
+            self.outer.note_call(sighting)
 
     def enter(self) -> None:
         if context_is_unsafe():
@@ -82,22 +119,42 @@ def current_frame() -> Frame | None:
     return frame
 
 
+def innermost(frame: Frame | None, parent: trace.SpanContext | None = None) -> Frame | None:
+    """`frame`, or the span of another library's within it that is `parent`, or else current."""
+    if foreign_frames:
+        parent = parent or trace.get_current_span().get_span_context()
+        found = None if parent.is_remote else foreign_frames.get(parent.span_id)
+        if found is not None and (frame is None or found.base is frame):
+            found.refresh()
+            return found
+    return frame
+
+
+def open_frame(frame: Frame | None) -> Frame | None:
+    """The nearest frame whose run, if any, has not ended."""
+    while frame is not None and frame.run is not None and frame.run.ended:
+        frame = frame.outer
+    return frame
+
+
+def current_run() -> RunState | None:
+    return frame.run if (frame := innermost(current_frame())) else None
+
+
 def is_idle() -> bool:
     """With no default tracer and no run, a traced call has nothing to do."""
     return default_tracer is None and frame_variable.get() is None
 
 
-def tracer_for(frame: Frame | None) -> Tracer | None:
+def pipeline_for(frame: Frame | None) -> Pipeline | None:
     """The run's tracer, else the default one."""
-    if frame is not None and frame.run is not None and frame.run.tracer is not None:
-        return frame.run.tracer
+    if frame is not None and frame.run is not None and frame.run.pipeline is not None:
+        return frame.run.pipeline
     return default_tracer
 
 
-def is_muted(frame: Frame | None) -> bool:
-    if frame is not None and frame.muted:
-        return True
-    return bool(otel_context.get_value(otel_context._SUPPRESS_INSTRUMENTATION_KEY))
+def contain_for(pipeline: Pipeline | None, activity: str, error: Exception) -> None:
+    contain(activity, error, strict=pipeline is not None and pipeline.strict)
 
 
 class Resumable:
@@ -139,13 +196,30 @@ class Resumable:
 
 
 class Block:
-    """Makes a context manager usable in `async with` as well."""
+    """A context manager for `with` and `async with`, which may be open in several tasks at once."""
+
+    def __init__(self) -> None:
+        self._frames: list[Frame] = []
+
+    def enter(self, frame: Frame) -> None:
+        self._frames.append(frame)
+        frame.enter()
+
+    def open_here(self) -> Frame | None:
+        """This task's or thread's own frame, else the latest."""
+        frame = current_frame() if len(self._frames) > 1 else None
+        while frame is not None and frame not in self._frames:
+            frame = frame.outer
+        return frame or next(reversed(self._frames), None)
 
     def __enter__(self) -> Self:
         raise NotImplementedError
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        raise NotImplementedError
+        if (frame := self.open_here()) is not None:
+            self._frames.remove(frame)
+            frame.leave()
+            frame.close(error)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -154,15 +228,12 @@ class Block:
         self.__exit__(kind, error, traceback)
 
 
-class _Suppression(Frame, Block):
+class _Suppression(Block):
     def __enter__(self) -> Self:
-        self.nest_in(current_frame())
-        self.muted = True
-        self.enter()
+        frame = Frame.within(current_frame())
+        frame.muted = True
+        self.enter(frame)
         return self
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        self.leave()
 
 
 def suppress() -> Block:
@@ -170,6 +241,8 @@ def suppress() -> Block:
     return _Suppression()
 
 
+NOWHERE = Frame()
+"""For code that is in no run, whatever span OpenTelemetry has as its current one."""
 DETACHED = Frame()
 """For code that is no part of any run, such as an exporter: not recorded, and not limited."""
 DETACHED.muted = True

@@ -1,17 +1,13 @@
 """A person's verdict on a run, as a span under it."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runspan import conventions as names
-from runspan.recording.free_steps import FreeStep
-
-if TYPE_CHECKING:
-    from runspan.recording.runs import Run
+from runspan.recording.free_steps import begin_step
+from runspan.recording.step import Step
 
 HUMAN_FEEDBACK = "human_feedback"
 _STANDARD_NAMES = {
@@ -21,10 +17,11 @@ _STANDARD_NAMES = {
 }
 
 
-def record_feedback(run: Run, fields: dict[str, Any]) -> None:
+def record_feedback(run: Step, fields: dict[str, Any]) -> None:
     _check(fields)
     now = time.time_ns()
-    step = FreeStep({**fields, "type": HUMAN_FEEDBACK}, run, run.tracer, end_ns=now)
+    step = begin_step({**fields, "type": HUMAN_FEEDBACK}, run, run.pipeline, end_ns=now)
+    assert step is not None
     step.attributes[names.EVALUATION_NAME] = HUMAN_FEEDBACK
     for key, name in _STANDARD_NAMES.items():
         if (value := step.fields.get(key)) is not None:

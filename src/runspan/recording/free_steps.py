@@ -1,29 +1,26 @@
 """Steps whose fields are the user's own: `step()` blocks and emitted events."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
+
+import orjson
 
 from runspan import conventions as names
-from runspan.budget.ledger import Charge
-from runspan.budget.limits import RunStopped
 from runspan.events.flat import describe_step, latency_ms
 from runspan.events.summary import total_tokens
-from runspan.guard import contain
+from runspan.pipeline.delivery import Pipeline
 from runspan.recording import context
 from runspan.recording.context import Block, Frame, current_frame
-from runspan.recording.emitted_runs import EmittedRun, run_named_by
-from runspan.recording.step import Step
+from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.step import Reader, Step
+from runspan.recording.tools import admit_tool
+from runspan.recording.wrapping import attempt
 from runspan.redaction.text import cut
 from runspan.redaction.values import MAX_NAME_LEN, Cleaner, WholeKeys
-from runspan.usage.prices import CATALOGUE, Conditions, Price
 from runspan.usage.tokens import Usage, as_dict
-from runspan.wire.exchange import billing_in
-
-if TYPE_CHECKING:
-    from runspan.recording.tracer import Tracer
+from runspan.wire.exchange import Exchange, billing_in
+from runspan.wire.hosts import Server
 
 # Names and ids are kept whole, whatever max_value_len and extra_secret_keys say.
 _NAMES: WholeKeys = {
@@ -31,152 +28,152 @@ _NAMES: WholeKeys = {
     "model": Cleaner.identifier,
     "run_id": lambda _, run_id: cut(run_id, MAX_NAME_LEN),
 }
+_FRAMEWORKS_NAMES: WholeKeys = {**_NAMES, "name": Cleaner.name}
 _MAX_FIELDS = 2000
 
 
-class FreeStep(Step):
-    """A step of any type. One of type `llm_call` or `tool_call` counts toward its run."""
+def begin_step(
+    event: Mapping[str, Any],
+    outer: Frame | None,
+    pipeline: Pipeline | None = None,
+    *,
+    end_ns: int = 0,
+    not_before_ns: int = 0,
+    by_framework: bool = False,
+) -> Step | None:
+    """A step of the event's type. An `llm_call` or `tool_call` counts toward its run.
 
-    _changed = False
-
-    def __init__(
-        self,
-        event: Mapping[str, Any],
-        outer: Frame | None,
-        tracer: Tracer | None = None,
-        *,
-        end_ns: int = 0,
-    ) -> None:
-        """With `end_ns`, the step is already over, so no limit can refuse it."""
-        super().__init__(outer, tracer)
-        self.fields = self._clean(event)
-        kind = self.fields.get("type", "event")
-        if type(kind) is str:  # a type of any other kind travels with the fields
-            self.fields.pop("type", None)
-        self._type = str(kind)
-        if self.run is not None and self._type == names.TOOL_CALL:
-            self.run.ledger.admit_tool_call(enforce=not end_ns)
-        elif self.run is not None and self._type == names.LLM_CALL:
-            model = self.fields.get("model")
-            self.run.ledger.admit_model_call(model, lambda: bool(self._price()), enforce=not end_ns)
-        self.track()
-        if self.records:
-            start_ns = end_ns and end_ns - round(min(latency_ms(self.fields) * 1e6, end_ns - 1))
-            if end_ns and isinstance(outer, EmittedRun):
-                start_ns = outer.start_of_step(start_ns)
-            name, attributes, self.error = describe_step(self._type, self.fields)
-            self.open(name, attributes, start_ns=start_ns)
-
-    def _clean(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        cleaned = self.cleaner.value(
-            fields, items=_MAX_FIELDS, known=self.known_secrets, whole=_NAMES
+    With `end_ns`, the step is already over, so no limit can refuse it. A framework's step is named
+    after its field `name`. None if it is a call that has a step already.
+    """
+    step: Step | None = Step(outer, pipeline)
+    assert step is not None
+    step.by_framework = by_framework
+    fields = {"type": "event"} | _clean(step, event)
+    start_ns = end_ns and end_ns - round(min(latency_ms(fields) * 1e6, end_ns - 1))
+    if end_ns and 0 <= not_before_ns - start_ns < 1_000_000:  # latencies are often rounded
+        start_ns = not_before_ns + 1
+    if fields["type"] == names.LLM_CALL:
+        provider = provider if type(provider := fields.get("provider")) is str else None
+        step = ModelCall.begin(
+            *(outer, Exchange(fields), Server(provider), Vantage.FRAMEWORK),
+            pipeline=pipeline,
+            enforce=not end_ns,
+            start_ns=start_ns,
         )
-        if type(cleaned) is not dict:
-            raise TypeError("the fields of an event could not be read")
-        return cleaned
-
-    def update(self, fields: Mapping[str, Any]) -> None:
-        if not self.ended and len(self.fields) < _MAX_FIELDS:
-            self.fields |= self._clean(fields)
-            self._changed = True
-
-    def _price(self, conditions: Conditions = ()) -> Price | None:
-        model, provider = self.fields.get("model"), self.fields.get("provider")
-        if type(model) is not str:
+        if step is not None:
+            step.fields, step.reader = fields, _MODEL_CALL
+        return step
+    if fields["type"] == names.TOOL_CALL:
+        if not admit_tool(step, str(fields.get("tool")), "step", enforce=not end_ns):
             return None
-        book = self.tracer.prices if self.tracer else CATALOGUE
-        return book.find(provider if type(provider) is str else None, model, conditions=conditions)
-
-    def settle(self, error: BaseException | None, interrupted: bool) -> None:
-        if error is not None and self.records:
-            error_type = self.attributes[names.ERROR_TYPE].rpartition(".")[2]
-            self.fields |= {"status": names.ERROR, "error_type": error_type, "message": self.error}
-        elif interrupted:
-            self.fields["status"] = names.INTERRUPTED
-        if self._changed or error is not None or interrupted:
-            self.name, attributes, stated_error = describe_step(self._type, self.fields)
-            self.attributes |= attributes
-            if error is None:
-                self.error = stated_error
-        if self._type == names.LLM_CALL:
-            self._charge()
-
-    def _charge(self) -> None:
-        usage = Usage.from_dict(stated := self.fields.get("usage"))
-        usage.partial = usage.input_tokens is None or usage.output_tokens is None
-        cost = self.attributes.get(names.COST_USD)
-        if cost is None and not usage.partial:
-            units, conditions = billing_in(as_dict(stated))
-            price = self._price(conditions)
-            if price and (cost := price.cost(usage, units)) is not None:
-                self.attributes[names.COST_USD] = cost
-        if self.run is None:
-            return
-        charge = Charge(usage, cost)
-        if (usage.partial or cost is None) and self.run.ledger.caps_spending:
-            charge = Charge.unseen(usage, cost, self._price(), total_tokens(self.fields) or 0)
-        self.run.ledger.settle(charge)
+    step.fields = fields
+    step.track()
+    if step.records:
+        name, attributes, error = _describe(step)
+        step.open(name, attributes, start_ns=start_ns)
+        if step.span is not None:
+            step.span.error = error
+        if not end_ns:
+            step.reader = FIELDS
+    return step
 
 
-def record_event(event: Mapping[str, Any], outer: Frame | None, tracer: Tracer | None) -> None:
-    """Record a flat event as a span that ends now and is `latency_ms` wide."""
-    now = time.time_ns()
+def update(step: Step, fields: Mapping[str, Any]) -> None:
+    """Add to the fields of a step that `begin_step` gave."""
+    if not step.ended and len(step.fields) < _MAX_FIELDS:
+        step.fields |= _clean(step, fields)
+
+
+def _clean(step: Step, fields: Mapping[str, Any]) -> dict[str, Any]:
+    whole = _FRAMEWORKS_NAMES if step.by_framework else _NAMES
+    cleaned = step.cleaner.value(fields, items=_MAX_FIELDS, known=step.known_secrets, whole=whole)
+    if type(cleaned) is not dict:
+        raise TypeError("the fields of an event could not be read")
+    return cleaned
+
+
+def _describe(step: Step) -> tuple[str, dict[str, Any], str | None]:
+    fields, kind = dict(step.fields), step.fields["type"]
+    if type(kind) is str:  # a type of any other kind travels with the fields
+        del fields["type"]
+    name, attributes, error = describe_step(str(kind), fields)
+    if step.by_framework and fields.get("name"):
+        name = f"{kind} {fields['name']}"
+    return name, attributes, error
+
+
+def _write_fields(step: Step, error: BaseException | None, interrupted: bool) -> None:
+    if (span := step.span) is None:
+        return
+    if error is not None:
+        error_type = step.attributes[names.ERROR_TYPE].rpartition(".")[2]
+        step.fields |= {"status": names.ERROR, "error_type": error_type, "message": span.error}
+    elif interrupted:
+        step.fields["status"] = names.INTERRUPTED
+    span.name, attributes, stated_error = _describe(step)
+    step.attributes |= attributes
+    if error is None:
+        span.error = stated_error
+
+
+def _write_model_call(call: ModelCall, error: BaseException | None, interrupted: bool) -> None:
+    fields, exchange = call.fields, call.exchange
+    usage = Usage.from_dict(fields.get("usage"))
+    if call.inner is None or usage.total_tokens is not None:
+        exchange.billed_units, exchange.billed_under = billing_in(as_dict(fields.get("usage")))
+        exchange.response_model, exchange.reported_cost = (
+            fields.get("model"),
+            fields.get("cost_usd"),
+        )
+        call.take_stated(usage, total_tokens(fields) or 0)
+    if call.inner is None:
+        _write_fields(call, error, interrupted)
+    else:  # the request itself was seen, and has the last word on what it used
+        own = {key: value for key, value in fields.items() if key not in ("usage", "cost_usd")}
+        call.attributes[names.FIELDS] = orjson.dumps(own).decode()
+
+
+FIELDS = Reader(end=_write_fields)
+_MODEL_CALL = Reader(lambda call, _: call.follow_inner(), end=_write_model_call)
+
+
+def record_event(
+    event: Mapping[str, Any], outer: Frame | None, pipeline: Pipeline | None, not_before_ns: int = 0
+) -> int:
+    """Record a flat event as a span that ends now and is `latency_ms` wide. Returns that time."""
+    now, step = time.time_ns(), None
     try:
         if not isinstance(event, Mapping):
             raise TypeError(f"an event is a dict, not {type(event).__name__}")
-        named_run = run_named_by(event, outer, tracer, now)
-        step = FreeStep(event, named_run or outer, tracer, end_ns=now)
+        step = begin_step(event, outer, pipeline, end_ns=now, not_before_ns=not_before_ns)
     except Exception as error:
-        if tracer is not None:
-            tracer.cleaner.withheld += 1
-        contain("recording an event", error, strict=tracer is not None and tracer.strict)
-    else:
+        if pipeline is not None:
+            pipeline.cleaner.withheld += 1
+        context.contain_for(pipeline, "recording an event", error)
+    if step is not None:
         step.end(end_ns=now)
-        if named_run is not None:
-            named_run.after(event, now)
+    return now
 
 
 class StepBlock(Block):
     """What `step()` returns. Add fields while it is open, by `set(hits=3)` or `["hits"] = 3`."""
 
     def __init__(self, event: dict[str, Any]) -> None:
+        super().__init__()
         self._event = event
-        self._steps: list[FreeStep] = []
 
     def __enter__(self) -> Self:
-        if context.is_idle():
-            return self
-        frame = current_frame()
-        try:
-            step = FreeStep(self._event, frame)
-        except RunStopped:
-            raise
-        except Exception as error:
-            tracer = context.tracer_for(frame)
-            contain("starting a step", error, strict=tracer is not None and tracer.strict)
-        else:
-            self._steps.append(step)
-            step.enter()
+        if not context.is_idle():
+            frame = current_frame()
+            step = attempt(lambda *_: begin_step(self._event, frame), (), {})
+            self.enter(step or Frame.within(frame))
         return self
 
-    def _open_here(self) -> FreeStep:
-        """One block may be open in several tasks or threads at once, each with its own step."""
-        frame = current_frame() if len(self._steps) > 1 else None
-        while frame is not None and frame not in self._steps:
-            frame = frame.outer
-        return frame if isinstance(frame, FreeStep) else self._steps[-1]
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if self._steps:
-            self._steps.remove(step := self._open_here())
-            step.leave()
-            step.end(error)
-
     def set(self, **fields: object) -> None:
-        if self._steps:
-            step = self._open_here()
+        if isinstance(step := self.open_here(), Step):
             try:
-                step.update(fields)
+                update(step, fields)
             except Exception as error:
                 step.contain("adding fields to a step", error)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from runspan.recording.runs import Run
+from runspan.guard import contain
+from runspan.recording.handle import Run
+from runspan.recording.runs import RunStep
+from runspan.recording.step import is_interruption
 
 _RUN_MOMENTS = ("on_run_start", "on_error", "on_run_end")
 _CALL_MOMENTS = ("before_model", "after_model", "before_tool", "after_tool")
@@ -93,3 +95,26 @@ def checked_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
             if inspect.iscoroutinefunction(getattr(hook, moment, None)):
                 raise TypeError(f"{type(hook).__name__}.{moment} cannot be async")
     return hooks
+
+
+def with_hooks(step: RunStep, hooks: tuple[Hook, ...]) -> Run:
+    """The handle of a run that has just begun. `hooks` are told of that, and later of its end."""
+    run = Run(step)
+
+    def tell(moment: str, *details: object) -> None:
+        for hook in hooks:
+            try:
+                if (listener := getattr(hook, moment, None)) is not None:
+                    listener(run, *details)
+            except Exception as error:
+                contain(f"{type(hook).__name__}.{moment}", error)
+
+    def tell_of_end(error: BaseException | None) -> None:
+        if error is not None and not is_interruption(error):
+            tell("on_error", error)
+        tell("on_run_end")
+
+    if hooks:
+        step.after_end = tell_of_end
+        tell("on_run_start")
+    return run

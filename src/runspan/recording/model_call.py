@@ -1,149 +1,178 @@
-"""The span of one model call: its limits, attributes, tokens and cost."""
+"""One model call: its admission by the run's limits, its span, and its tokens and cost."""
 
 from __future__ import annotations
 
-import math
 import time
-from typing import TYPE_CHECKING, Any
+from enum import Enum
 
 import orjson
-from opentelemetry.context import Context
 
 from runspan import conventions as names
 from runspan.budget.ledger import Charge
 from runspan.guard import contain
+from runspan.pipeline.delivery import Pipeline
+from runspan.pipeline.ownership import Sighting
 from runspan.recording.context import Frame
-from runspan.recording.wrapping import Call
+from runspan.recording.model_attributes import (
+    http_status,
+    reply_attributes,
+    request_attributes,
+    span_name,
+)
+from runspan.recording.step import Step, recent_calls
 from runspan.redaction.values import remember_secret
 from runspan.spans import Attributes
 from runspan.usage.prices import CATALOGUE, Price
-from runspan.usage.tokens import Usage, count
+from runspan.usage.tokens import ASSUMED_TOKENS, Usage, count
 from runspan.wire import content
-from runspan.wire.exchange import Exchange
+from runspan.wire.exchange import BYTES_PER_TOKEN, Exchange
 from runspan.wire.hosts import Server
 
-if TYPE_CHECKING:
-    from runspan.recording.tracer import Tracer
-
-_MAX_LISTED = 128
 _SHORTEST_REAL_KEY = 12  # local servers take placeholders such as "ollama", which are no secret
-_UNKNOWN = Charge(Usage(partial=True), None)
+_UNKNOWN = Charge(Usage(partial=True), None, 2 * ASSUMED_TOKENS)
 
 
-class ModelCall(Call):
-    """Raises `RunStopped` from its constructor if a limit forbids the call.
+class Vantage(Enum):
+    """How closely a call is seen. Where several layers see it, the closest is believed."""
 
-    `layered` is for a caller above the SDK, such as litellm or a framework. The first request that
-    an SDK then makes inside this step is the same call: it adds what it knows, and no span.
+    WIRE = "an SDK's request and the provider's own reply"
+    CLIENT = "a client above the SDK, which knows its provider and settings"
+    FRAMEWORK = "a framework or the user's code, which may only guess at them"
+
+
+class ModelCall(Step):
+    """A call to a model, as one layer sees it.
+
+    The first request made within a layer is the same call. It adds what it knows, and no span.
     """
 
     kind = "CLIENT"
+    sighting: Sighting
     api_key: object = None
     """The client's key, so that it is masked if an error quotes it, whatever its format."""
-    streaming = False
-    """Set when the reply is still to be read, so that returning does not end the span."""
-    ends_with_inner = False
-    """Set on a layer whose stream cannot be followed, where that of the call inside it can."""
     retry_status: int | None = None
+    failed_ns = 0
+    """When its latest attempt failed."""
+    inner: ModelCall | None = None
+    """The same call, as the next layer down sees it."""
+    charge: Charge | None = None
+
     _layer: ModelCall | None = None
-    _inner: ModelCall | None = None
-    _failed_ns = 0
+    _ends_with_inner = False
     _sent_to: str | None = None
     """The model that the call inside this one asked for, as after a fallback."""
     _held: Charge | None = None
-    _retries = 0
-    _prompt_size = 0
+    _retries = _prompt_size = 0
 
     def __init__(
         self,
         outer: Frame | None,
         exchange: Exchange,
         server: Server,
-        *,
-        layered: bool = False,
-        fields: dict[str, object] | None = None,
-        tracer: Tracer | None = None,
+        vantage: Vantage,
+        pipeline: Pipeline | None = None,
     ) -> None:
-        """`fields` are added to the call's flat event."""
-        super().__init__(outer, tracer)
-        self.exchange, self.server, self.layered = exchange, server, layered
-        model = exchange.model()
-        self.model = model if isinstance(model, str) else None
+        super().__init__(outer, pipeline)
+        self.exchange, self.server, self.vantage = exchange, server, vantage
+        self.model = model if isinstance(model := exchange.model(), str) else None
         self.asked_for_stream = exchange.is_streamed()
         self._requested_under = exchange.requested_under()
-        self._captures = self.records and self.tracer is not None and self.tracer.capture_content
+        self._prices = self.pipeline.prices if self.pipeline else CATALOGUE
         self._estimates = self.run is not None and self.run.ledger.caps_spending
-        exchange.keeps_content = self._captures or self._estimates
-        if isinstance(outer, ModelCall) and outer.takes_inner_call(exchange):
-            if (failed := outer._inner) is not None:
-                if self.run is not None:
-                    self.run.ledger.enforce_clock()
-                outer.retry_status = failed.attributes.get(names.HTTP_STATUS)
-                outer.note_retry(failed._failed_ns)
-            self._layer, outer._inner = outer, self
-        elif self.run is not None:
-            self.run.ledger.admit_model_call(self.model, lambda: self._listed_price() is not None)
-        self.track()
-        try:
-            self._describe_request(fields)
-        except Exception as error:  # the call is admitted, so it must still be settled
-            self.contain("reading a model request", error)
-        exchange.request = {}
 
-    def takes_inner_call(self, inner: Exchange) -> bool:
-        """A layer's retries are one call; a further request after an answer is another."""
-        if not self.layered or self.ended:
+    @classmethod
+    def begin(
+        cls,
+        outer: Frame | None,
+        exchange: Exchange,
+        server: Server,
+        vantage: Vantage = Vantage.WIRE,
+        *,
+        pipeline: Pipeline | None = None,
+        api_key: object = None,
+        fields: dict[str, object] | None = None,
+        enforce: bool = True,
+        start_ns: int = 0,
+    ) -> ModelCall | None:
+        """Raises `RunStopped` if a limit forbids the call. None if the wire's view is had already.
+
+        `fields` are added to the call's flat event.
+        """
+        call = cls(outer, exchange, server, vantage, pipeline)
+        call.api_key = api_key
+        if not call.admit(Sighting(exchange.operation, call.model, ("runspan",)), enforce=enforce):
+            return None
+        try:
+            call._describe_request(fields, start_ns)
+        except Exception as error:  # the call is admitted, so it must still be booked
+            call.contain("reading a model request", error)
+        exchange.request = {}
+        return call
+
+    def admit(self, sighting: Sighting, *, enforce: bool) -> bool:
+        """Join the layer around this call, or else count it. False if it is on the wire already."""
+        layer = self.same_call(sighting)
+        if isinstance(layer, ModelCall) and layer.vantage is Vantage.WIRE:
             return False
-        if (inner.operation == names.EMBEDDINGS) != (self.exchange.operation == names.EMBEDDINGS):
-            return False  # as when a semantic cache looks up the prompt
-        return self._inner is None or (self._inner.ended and self._inner._failed_ns > 0)
+        self.become_call(sighting)
+        sighting.refused = True  # until the limits have let it pass
+        if isinstance(layer, ModelCall) and layer.awaits_request:
+            if (failed := layer.inner) is not None:
+                if self.run is not None and enforce:
+                    self.run.ledger.enforce_clock()
+                layer.retry_status = failed.attributes.get(names.HTTP_STATUS)
+                layer.note_retry(failed.failed_ns)
+            self._layer, layer.inner = layer, self
+            sighting.span_id, sighting.provider = layer.sighting.span_id, layer.sighting.provider
+        elif self.run is not None:
+            self.run.ledger.admit_model_call(self.model, self._listed_price, enforce=enforce)
+        sighting.refused = False
+        self.track()
+        return True
+
+    @property
+    def awaits_request(self) -> bool:
+        """A layer's retries are one call; a further request after an answer is another."""
+        return self.inner is None or (self.inner.ended and self.inner.failed_ns > 0)
 
     def _outermost(self) -> ModelCall:
         return self if self._layer is None else self._layer._outermost()
 
-    @property
-    def inner_is_open(self) -> bool:
-        return self._inner is not None and not self._inner.ended
+    def follow_inner(self) -> bool:
+        """If the request within is a stream still to be read, last as long as it does."""
+        if is_open := self.inner is not None and not self.inner.ended:
+            self.streaming = self._ends_with_inner = True
+        return is_open
 
-    def _describe_request(self, fields: dict[str, object] | None) -> None:
-        exchange, identifier = self.exchange, self.cleaner.identifier
+    def take_stated(self, usage: Usage, total_tokens: int = 0) -> None:
+        """Take counts that were stated for a call whose text we never saw."""
+        exchange, read, written = self.exchange, usage.input_tokens, usage.output_tokens
+        exchange.usage, exchange.finished = usage, True
+        least = total_tokens - (ASSUMED_TOKENS if read is None else read)
+        self._prompt_size = ASSUMED_TOKENS * BYTES_PER_TOKEN
+        exchange.output_bytes = max(least, ASSUMED_TOKENS * (written is None)) * BYTES_PER_TOKEN
+
+    def _describe_request(self, fields: dict[str, object] | None, start_ns: int) -> None:
+        exchange, cleaner = self.exchange, self.cleaner
+        captures = self.records and self.pipeline is not None and self.pipeline.capture_content
+        exchange.keeps_content = captures or self._estimates
         settings = exchange.settings()
         exchange.choices_wanted = count(settings.get(names.CHOICE_COUNT)) or 1
         if self.records:
-            name = exchange.operation
-            attributes = self._plain(settings)
-            attributes[names.OPERATION] = name
-            if self.model:
-                attributes[names.REQUEST_MODEL] = model = identifier(self.model)
-                name = f"{name} {model}"
-            provider, address, port = self.server
-            if provider:
-                attributes[names.PROVIDER] = identifier(provider)
-            if address:
-                attributes[names.SERVER_ADDRESS] = identifier(address)
-            if port:
-                attributes[names.SERVER_PORT] = port
-            if self.asked_for_stream:
-                attributes[names.REQUEST_STREAM] = True
-            if (messages := exchange.message_count()) is not None:
-                attributes[names.MESSAGE_COUNT] = messages
-            if tools := exchange.offered_tools():
-                attributes[names.OFFERED_TOOLS] = self._texts(tools)
+            self.attributes = attributes = request_attributes(
+                exchange, settings, self.server, cleaner
+            )
             if fields:
-                attributes[names.FIELDS] = orjson.dumps(self.cleaner.value(fields)).decode()
+                attributes[names.FIELDS] = orjson.dumps(cleaner.value(fields)).decode()
             if self._layer is None:
-                self.open(name, attributes)
-            else:
-                self.attributes = attributes
+                self.open(span_name(attributes), attributes, start_ns=start_ns)
         if exchange.keeps_content:
             prompt = exchange.prompt()
             if self._estimates:
                 self._prompt_size = content.prompt_size(prompt)
                 self._hold_for_stream()
-            if self._captures and exchange.operation != names.EMBEDDINGS:
-                self.attributes |= content.prompt_attributes(
-                    prompt, self.cleaner, self.known_secrets
-                )
+            if captures and exchange.operation != names.EMBEDDINGS:
+                self.attributes |= content.prompt_attributes(prompt, cleaner, self.known_secrets)
 
     def _hold_for_stream(self) -> None:
         """A stream may never be finished, so its prompt counts toward caps from the start."""
@@ -153,28 +182,6 @@ class ModelCall(Call):
             self._held = Charge(Usage(), None, tokens, cost)
             self.run.ledger.hold(self._held)
 
-    def _plain(self, values: dict[str, Any]) -> Attributes:
-        plain: Attributes = {}
-        for name, value in values.items():
-            kind = type(value)
-            if value is None:
-                continue
-            if kind is str:
-                plain[name] = self.cleaner.identifier(value)
-            elif (kind is float and math.isfinite(value)) or (kind is int and abs(value) < 2**63):
-                plain[name] = float(value) if name in names.FRACTIONAL_SETTINGS else value
-            elif kind in (list, tuple) and (texts := self._texts(value)):
-                plain[name] = texts
-        return plain
-
-    def _texts(self, values: Any) -> tuple[str, ...]:
-        name = self.cleaner.name
-        return tuple([name(value) for value in values[:_MAX_LISTED] if isinstance(value, str)])
-
-    def otel_context(self) -> Context | None:
-        # Only an SDK's own spans could want this parent, and they need a provider.
-        return super().otel_context() if self.live is not None else None
-
     def note_retry(self, waited_from_ns: int) -> None:
         """An attempt failed with `retry_status`, and the SDK has waited since `waited_from_ns`."""
         call = self._outermost()
@@ -183,79 +190,83 @@ class ModelCall(Call):
             details[names.HTTP_STATUS] = self.retry_status
         self.retry_status = None
         call._retries += 1
-        call.add_event(names.RETRY_EVENT, details, waited_from_ns)
-
-    def returned(self, result: Any) -> None:
-        if not self.streaming:
-            self.end()
+        if call.span is not None:
+            call.span.add_event(names.RETRY_EVENT, details, waited_from_ns)
 
     def abandon(self) -> None:
         """The caller closed or dropped the stream. That is no interruption after a whole answer."""
-        self._end_quietly(None, True, 0)
+        self.end_quietly(None, True, 0)
 
     def end(
         self, error: BaseException | None = None, *, interrupted: bool = False, end_ns: int = 0
     ) -> None:
         self._catch_up()
+        self.failed_ns = 0 if error is None and not self.ended else self.failed_ns
         if interrupted and self.streaming and not end_ns:
             interrupted, end_ns = not self._is_complete(), self._last_chunk_ns()
         super().end(error, interrupted=interrupted, end_ns=end_ns)
-        if self._layer is not None and self._layer.ends_with_inner:
+        if self._layer is not None and self._layer._ends_with_inner:
             self._layer.end(error, interrupted=interrupted, end_ns=end_ns)
 
     def _catch_up(self) -> None:
-        if self._inner is not None:
-            self._inner._catch_up()
+        if self.inner is not None:
+            self.inner._catch_up()
         while (catch_up := self.exchange.catch_up) is not None:
             self.exchange.catch_up = None
             try:
                 catch_up()
             except Exception as error:  # the span must end even so
-                contain("reading a model's reply", error)
+                contain("reading a reply", error)
 
     def _is_complete(self) -> bool:
-        return self.exchange.is_complete or (self._inner is not None and self._inner._is_complete())
+        return self.exchange.is_complete or (self.inner is not None and self.inner._is_complete())
 
     def _last_chunk_ns(self) -> int:
-        inner = self._inner._last_chunk_ns() if self._inner else 0
-        return max(self.exchange.last_chunk_ns, inner, self.start_ns + 1)
+        inner = self.inner._last_chunk_ns() if self.inner else 0
+        return max(self.exchange.last_chunk_ns, inner, self.span.start_ns + 1 if self.span else 1)
 
     def record_failure(self, error: BaseException) -> None:
-        self._failed_ns = time.time_ns()
+        self.failed_ns = time.time_ns()
         self._remember_key()
         if (status := http_status(error)) is not None:
             self.attributes[names.HTTP_STATUS] = status
-        if self._layer is None:
-            super().record_failure(error)
+        super().record_failure(error)
 
     def _remember_key(self) -> None:
         if isinstance(self.api_key, str) and len(self.api_key) >= _SHORTEST_REAL_KEY:
             remember_secret(self._outermost().known_secrets, self.api_key)
 
     def _absorb(self, inner: ModelCall) -> None:
-        self.ends_with_inner = False
+        self._ends_with_inner = False
         inner.end(interrupted=True)
         self._prompt_size = max(self._prompt_size, inner._prompt_size)
-        inner.attributes.pop(names.STATUS, None)
-        inner.attributes.pop(names.HTTP_STATUS, None)
-        if names.REQUEST_MODEL not in self.attributes and names.REQUEST_MODEL in inner.attributes:
-            self.name = f"{inner.exchange.operation} {inner.attributes[names.REQUEST_MODEL]}"
-        self.attributes |= inner.attributes | self.attributes
-        # The openai SDK says "openai" for any host that it does not know; a layer may know better.
-        if not self.server.provider or inner.layered or inner.server.provider != "openai":
-            self.server = inner.server if inner.server.provider else self.server
-            if names.PROVIDER in inner.attributes:
-                self.attributes[names.PROVIDER] = inner.attributes[names.PROVIDER]
+        self.asked_for_stream |= inner.asked_for_stream and self.vantage is Vantage.FRAMEWORK
+        told = inner.attributes
+        told.pop(names.STATUS, None)
+        told.pop(names.HTTP_STATUS, None)
+        defers = self.vantage is Vantage.FRAMEWORK
+        self.attributes |= told if defers else told | self.attributes
+        if self.span is not None and names.OPERATION in self.attributes:
+            self.span.name = span_name(self.attributes)
+        # The openai SDK says "openai" for any host that it does not know; a client may know better.
+        is_guess = inner.vantage is Vantage.WIRE and inner.server.provider == "openai"
+        if inner.server.provider and (defers or not (is_guess and self.server.provider)):
+            self.server = inner.server
+            if names.PROVIDER in told:
+                self.attributes[names.PROVIDER] = told[names.PROVIDER]
         self._sent_to = inner._sent_to or inner.model
         # The wire has the provider's own counts, where a layer may guess or drop them.
         if inner.exchange.usage is not None or not self.exchange.is_complete:
-            self.exchange = inner.exchange
-            self._requested_under = inner._requested_under
+            self.exchange, self._requested_under = inner.exchange, inner._requested_under
 
-    def settle(self, error: BaseException | None, interrupted: bool) -> None:
-        if self._inner is not None:
-            self._absorb(self._inner)
-        exchange = self.exchange
+    def conclude(self, error: BaseException | None, interrupted: bool) -> None:
+        if self.inner is not None:
+            self._absorb(self.inner)
+        exchange, sighting = self.exchange, self.sighting
+        if sighting.start_ns:  # another tracer may be about to report this call too
+            sighting.end_ns, sighting.response_id = time.time_ns(), exchange.response_id
+            sighting.output_tokens = exchange.usage.output_tokens if exchange.usage else None
+            recent_calls.append(sighting)
         if exchange.error is not None:
             self._remember_key()
         if self._layer is not None:
@@ -263,42 +274,40 @@ class ModelCall(Call):
         if exchange.usage and self.asked_for_stream and not exchange.finish_reasons:
             # Running totals, cut short.
             exchange.usage.partial |= interrupted or bool(error or exchange.error)
-        charge = None
         try:
             refused = names.HTTP_STATUS in self.attributes or exchange.error is not None
-            if exchange.usage is not None or exchange.first_output_ns or not refused:
-                charge = _UNKNOWN
-                charge = self._charge(exchange)
+            has_counts = exchange.usage is not None and exchange.usage.total_tokens is not None
+            if has_counts or exchange.first_output_ns or not refused:
+                self.charge = _UNKNOWN
+                self.charge = self._charge(exchange)
         finally:
             if self.run is not None:
-                self.run.ledger.settle(charge, self._held)
-        if self.records:
-            self._describe_reply(exchange, charge, interrupted)
+                self.run.ledger.book(self.charge, self._held)
+        if self.span is not None:
+            self._describe_reply(exchange, interrupted)
 
     def _listed_price(self) -> Price | None:
-        book = self.tracer.prices if self.tracer else CATALOGUE
-        return book.find(self.server.provider, self.model, conditions=self._requested_under)
+        price = self._prices.find(
+            self.server.provider, self.model, conditions=self._requested_under
+        )
+        if price is None and self.vantage is Vantage.FRAMEWORK and self.model:
+            # Before the request, a framework knows a class or a prefix, not the provider.
+            return self._prices.find(None, self.model.rpartition("/")[2])
+        return price
 
     def _charge(self, exchange: Exchange) -> Charge:
         if exchange.from_cache:
             return Charge(Usage(0, 0), 0.0)
-        usage = exchange.usage or Usage()
-        if usage.input_tokens is None or (
-            usage.output_tokens is None and exchange.operation != names.EMBEDDINGS
-        ):
-            usage.partial = True
-        cost: Any = exchange.reported_cost
-        if type(cost) not in (int, float) or not 0 <= cost < math.inf:
-            cost = None
-        if cost is None and not usage.partial:
-            book = self.tracer.prices if self.tracer else CATALOGUE
-            answered_by = exchange.response_model if type(exchange.response_model) is str else None
-            models = [answered_by, self._sent_to, self.model]
-            if self.server.provider == "aws.bedrock":  # only the request names the priced region
-                models.append(models.pop(0))
-            conditions = exchange.billed_under or self._requested_under
-            price = book.find(self.server.provider, *models, conditions=conditions)
-            cost = price.cost(usage, exchange.billed_units) if price else None
+        usage = (exchange.usage or Usage()).of_one_call(exchange.operation)
+        models = [exchange.response_model, self._sent_to, self.model]
+        if self.server.provider == "aws.bedrock":  # only the request names the priced region
+            models.append(models.pop(0))
+        cost = self._prices.cost(
+            *(usage, self.server.provider, models),
+            stated=exchange.reported_cost,
+            units=exchange.billed_units,
+            conditions=exchange.billed_under or self._requested_under,
+        )
         if not self._estimates or (cost is not None and not usage.partial):
             return Charge(usage, cost)
         guess = Usage(usage.input_tokens, usage.output_tokens)
@@ -309,43 +318,24 @@ class ModelCall(Call):
         price = self._listed_price()
         return Charge(usage, cost, guess.total_tokens or 0, price.cost(guess) if price else None)
 
-    def _describe_reply(self, exchange: Exchange, charge: Charge | None, interrupted: bool) -> None:
-        attributes, cleaner = self.attributes, self.cleaner
-        if charge is not None:
+    def _describe_reply(self, exchange: Exchange, interrupted: bool) -> None:
+        attributes, span, pipeline = self.attributes, self.span, self.pipeline
+        assert span is not None and pipeline is not None
+        if (charge := self.charge) is not None:
             attributes |= charge.usage.to_attributes()
             if charge.cost_usd is not None:
                 attributes[names.COST_USD] = float(charge.cost_usd)
-        if type(exchange.response_id) is str and exchange.response_id:
-            attributes[names.RESPONSE_ID] = cleaner.unique_identifier(exchange.response_id)
-        if type(exchange.response_model) is str and exchange.response_model:
-            attributes[names.RESPONSE_MODEL] = cleaner.identifier(exchange.response_model)
-        if exchange.details:
-            attributes |= self._plain(exchange.details)
-        if exchange.error is not None and self.error is None:
-            attributes[names.ERROR_TYPE] = cleaner.identifier(exchange.error[0])
-            self.error = cleaner.text(exchange.error[1], known=tuple(self.known_secrets))
-        reasons = exchange.finish_reasons
-        if texts := self._texts([reasons[choice] for choice in sorted(reasons, key=str)]):
-            attributes[names.FINISH_REASONS] = texts
-        elif interrupted or self.error is not None:
-            attributes[names.FINISH_REASONS] = (names.INTERRUPTED if interrupted else names.ERROR,)
-        if tools := exchange.called_tools():
-            attributes[names.CALLED_TOOLS] = self._texts(tools)
+        attributes |= reply_attributes(exchange, self.cleaner)
+        if exchange.error is not None:
+            self.fail(*exchange.error)
+        if interrupted or span.error is not None:
+            ending = names.INTERRUPTED if interrupted else names.ERROR
+            attributes.setdefault(names.FINISH_REASONS, (ending,))
         if self.asked_for_stream and exchange.first_output_ns:
-            waited = max(0, exchange.first_output_ns - self.start_ns)
+            waited = max(0, exchange.first_output_ns - span.start_ns)
             attributes[names.TIME_TO_FIRST_CHUNK] = waited / 1e9
         if self._retries:
             attributes[names.RETRY_COUNT] = self._retries
-        if self._captures and (messages := exchange.output_messages()):
-            output = content.messages_json(messages, cleaner, self.known_secrets)
+        if pipeline.capture_content and (messages := exchange.output_messages()):
+            output = content.messages_json(messages, self.cleaner, self.known_secrets)
             attributes[names.OUTPUT_MESSAGES] = output
-
-
-def http_status(error: BaseException) -> int | None:
-    """The status of a refused request, wherever the SDK keeps it."""
-    response = getattr(error, "response", None)
-    if isinstance(response, dict):  # botocore
-        candidates = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
-    else:
-        candidates = [getattr(error, "status_code", None), getattr(error, "code", None)]
-    return next((code for code in candidates if type(code) is int and 400 <= code < 600), None)

@@ -1,62 +1,86 @@
-"""The life of one span, from its parent to its sinks. Every kind of step builds on this."""
-
-from __future__ import annotations
+"""The life of one step, from its parent to its sinks. Every kind of step builds on this."""
 
 import time
+from collections import deque
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import SpanContext
 
 from runspan import conventions as names
 from runspan import process
-from runspan.exporters.routes import LOCAL, Route, context_under
+from runspan.budget.limits import RunStopped
+from runspan.budget.refusals import Boundary, unwrapped
 from runspan.guard import contain
-from runspan.recording.carriers import remote_parent
-from runspan.recording.context import Frame, current_frame, is_muted, tracer_for
-from runspan.recording.current_span import CurrentSpan
-from runspan.redaction.errors import Failure, describe_error
+from runspan.pipeline.delivery import Pipeline
+from runspan.pipeline.ownership import Sighting
+from runspan.recording import context
+from runspan.recording.carriers import read_headers, trace_headers
+from runspan.recording.context import Frame, current_frame, foreign_frames, innermost
+from runspan.recording.open_span import OpenSpan
+from runspan.redaction.errors import describe_error
 from runspan.redaction.values import Cleaner
-from runspan.spans import Attributes, Span, SpanEvent, resource_of
-
-if TYPE_CHECKING:
-    from runspan.recording.tracer import Tracer
+from runspan.spans import Attributes, Span
+from runspan.suppression import is_suppressed
 
 MAX_OPEN_STEPS = 100_000
-MAX_EVENTS = 128
-_STOPPED_BY_SIGNAL = (130, 143)  # the usual exit statuses after SIGINT and SIGTERM
 
-_open_steps: dict[Step, None] = {}
+_STOPPED_BY_SIGNAL = (130, 143)  # the usual exit statuses after SIGINT and SIGTERM
+# What LangGraph and Pydantic AI raise to pause a run, and LangGraph to hand over to a parent graph.
+_PAUSES = {"GraphBubbleUp", "CallDeferred", "ApprovalRequired"}
+_HANDOVER = "ParentCommand"
 _DEFAULT_CLEANER = Cleaner()
+_open_steps: dict["Step", None] = {}
+
+recent_calls: deque[Sighting] = deque(maxlen=256)
+"""The latest calls to start or end while another library had a span open."""
+
+
+class Reader(NamedTuple):
+    """How to read a library's function as a step. Each part takes the step first."""
+
+    result: Callable[[Any, Any], object] | None = None
+    item: Callable[[Any, Any], object] | None = None
+    """Takes what a generator yields."""
+    end: Callable[[Any, BaseException | None, bool], object] | None = None
+    """Takes the error and whether the step was interrupted, just before its span is finished."""
 
 
 class Step(Frame):
-    """Construct, `track`, `open` if it `records`, `enter` and `leave` around work, then `end`."""
+    """Some work that is timed, counted or both.
+
+    Construct, `track`, `open` if it `records`, `enter` and `leave` around the work, then `end`.
+    """
 
     kind = "INTERNAL"
-    name = ""
-    context: SpanContext | None = None
-    """The span's ids, or None while nothing is recorded."""
-    upstream: SpanContext | None = None
-    """The nearest span that a backend has: this one if it is exported."""
-    route: Route = LOCAL
-    live: Any = None
-    parent_id: str | None = None
-    start_ns = 0
-    span_events: tuple[SpanEvent, ...] = ()
-    error: str | None = None
-    span: Span | None = None
-    """The finished span."""
+    span: OpenSpan | None = None
+    """Its own, or that of an outer step which is the same call."""
+    finished: Span | None = None
+    reader = Reader()
+    source: Any = None
+    """What an integration keeps with the step, such as the library's own object."""
+    streaming = False
+    """Set when there is more to read, so that returning does not end the step."""
+    caught: BaseException | None = None
+    """An error that the library turned into this step's result."""
+    is_counted = False
+    """It is a tool call that its run has counted."""
+    is_boundary = by_framework = False
+    fields: dict[str, Any]
+    """For `step()`, `emit()` and the like: the clean fields of its flat event."""
 
-    def __init__(self, outer: Frame | None, tracer: Tracer | None = None) -> None:
-        self.nest_in(outer)
-        self.tracer = tracer or tracer_for(outer)
-        self.records = self.tracer is not None and not is_muted(outer)
-        self.cleaner = self.tracer.cleaner if self.tracer else _DEFAULT_CLEANER
+    _owns_span = False
+
+    def __init__(self, outer: Frame | None, pipeline: Pipeline | None = None) -> None:
+        self._given_outer = outer
+        self.nest_in(outer := innermost(outer))
+        self.pipeline = pipeline or context.pipeline_for(outer)
+        self.records = self.pipeline is not None and not (self.muted or _is_hushed(outer))
+        self.cleaner = self.pipeline.cleaner if self.pipeline else _DEFAULT_CLEANER
         self.attributes: Attributes = {}
-        self._known_secrets: set[str] = set()
+        self.known_secrets: set[str] = self.run.known_secrets if self.run else set()
         process.run_deferred()
 
     @property
@@ -76,70 +100,113 @@ class Step(Frame):
         attributes: Attributes,
         *,
         start_ns: int = 0,
-        headers: dict[str, str] | None = None,
+        remote: trace.SpanContext | None = None,
     ) -> None:
-        """Start the span. `name` and `attributes` must be clean already."""
-        tracer, anchor = self.tracer if self.records else None, self.anchor
+        """Start its span. `name` and `attributes` must be clean. `remote` is the caller's span."""
+        if self.span is not None:  # it is shared
+            self.attributes |= attributes
+            return
+        above, span = self.nearest_span, self.new_span(name, attributes, start_ns)
+        if above is None and remote is None:
+            remote = self._ask_for_caller(span.pipeline)
+        is_here = span.route.provider is not None and self._given_outer is current_frame()
+        span.start(span.choose_parent(above, remote, is_here=is_here), above)
+        self.own(span)
+
+    def new_span(self, name: str, attributes: Attributes, start_ns: int) -> OpenSpan:
+        assert self.pipeline is not None
         if self.run is not None:
-            attributes = self.run.shared_attributes | attributes
-        self.name, self.attributes, self.start_ns = name, attributes, start_ns or time.time_ns()
-        if tracer is not None:
-            same_tracer = anchor is not None and anchor.tracer is tracer and anchor.records
-            self.route = anchor.route if anchor and same_tracer else tracer.begin_trace()
-            if anchor is None and not headers:
-                headers = tracer.ask_for_headers()
-        parent = self._choose_parent(remote_parent(headers) if headers else None)
-        try:
-            context, self.live = self.route.open(
-                name, self.kind, attributes, parent, self.start_ns, self.cleaner.redactor
-            )
-        except Exception as error:  # in the application's sampler or processors
-            self.contain("starting a span", error)
-            context = context_under(parent)
-        if self.route.exported and (self.live is not None or not self.route.shares_provider):
-            self.upstream = context
-        elif anchor is not None and anchor.context is not None and parent is anchor.context:
-            self.upstream = anchor.upstream
-        else:
-            self.upstream = parent
-        # Local sinks lack the application's spans, so there the parent is our own nearest span.
-        if anchor and anchor.context and anchor.context.trace_id == context.trace_id:
-            parent = anchor.context
-        self.parent_id = f"{parent.span_id:016x}" if parent else None
-        self.context, self.anchor = context, self
+            attributes = self.run.attributes | attributes
+        return OpenSpan(
+            *(self.pipeline, name, self.kind, attributes),
+            *(self.known_secrets, self.nearest_span, start_ns),
+        )
 
-    def _choose_parent(self, remote: SpanContext | None) -> SpanContext | None:
-        anchor, ours = self.anchor, None
-        if anchor is not None:
-            ours = anchor.upstream if self.route.exported else anchor.context
-        if remote is not None and (ours is None or ours.trace_id != remote.trace_id):
-            ours = remote
-        elif ours is not None and not (self.route.shares_provider and self.follows_current_span):
-            return ours
-        current = trace.get_current_span().get_span_context()
-        if current.is_valid and (ours is None or ours.trace_id == current.trace_id):
-            return current
-        return ours
+    def own(self, span: OpenSpan) -> None:
+        self.span = self.nearest_span = span
+        self.attributes, self._owns_span = span.attributes, True
+        if self.sighting is not None:
+            self.sighting.span_id = span.context.span_id
+            self.sighting.provider = span.live and span.route.provider
 
-    @property
-    def follows_current_span(self) -> bool:
-        """False when the parent was named outright, and OpenTelemetry's context may lag behind."""
-        return self.outer is current_frame()
+    def share(self, span: OpenSpan) -> None:
+        """Write to the span of an outer step, which ends it."""
+        self.span, self.attributes = span, span.attributes
+
+    def _ask_for_caller(self, pipeline: Pipeline) -> trace.SpanContext | None:
+        if pipeline.otel is not None and pipeline.otel.carrier_provider is not None:
+            try:
+                return read_headers(trace_headers(pipeline.otel.carrier_provider()))[0]
+            except Exception as error:
+                self.contain("carrier_provider", error)
+        return None
 
     def otel_context(self) -> Context | None:
-        if self.context is None or self.upstream is not self.context:
-            return None
-        return trace.set_span_in_context(self.live or CurrentSpan(self, self.context))
+        span = self.span.api_span() if self.span is not None and self._owns_span else None
+        return None if span is None else trace.set_span_in_context(span)
 
-    def add_event(self, name: str, attributes: Attributes, time_ns: int = 0) -> None:
-        if self.context is not None and len(self.span_events) < MAX_EVENTS:
-            self.span_events = (
-                *self.span_events,
-                SpanEvent(name, time_ns or time.time_ns(), attributes),
-            )
+    def same_call(self, sighting: Sighting) -> "Step | None":
+        """The open step around this one that is the call which `sighting` is of, if any."""
+        around = self.call
+        if isinstance(around, Step) and around.sighting is not None and not around.ended:
+            return around if around.sighting.encloses(sighting) else None
+        return None
+
+    def become_call(self, sighting: Sighting) -> None:
+        """Say that this step is a model or tool call, to other libraries' spans too."""
+        self.call, self.sighting = self, sighting
+        if foreign_frames:
+            sighting.start_ns = sighting.start_ns or time.time_ns()
+            sighting.root_run_id = self.run.root.run_id if self.run else None
+            recent_calls.append(sighting)
+            self.note_call(sighting)
+
+    def become_boundary(self, *, sealed: bool = False) -> None:
+        """Say that this step is a call into a library, which must not swallow a refusal."""
+        ledgers = [each.run.ledger if each and each.run else None for each in (self.outer, self)]
+        self.boundary, self.is_boundary = Boundary(self.boundary, *ledgers, sealed=sealed), True
 
     def contain(self, activity: str, error: Exception) -> None:
-        contain(activity, error, strict=self.tracer is not None and self.tracer.strict)
+        context.contain_for(self.pipeline, activity, error)
+
+    def guarded(self, read: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call our own code. Its reading of a reply must never become the caller's exception."""
+        try:
+            return read(*args, **kwargs)
+        except Exception as error:
+            self.contain("reading a reply", error)
+            return None
+
+    def close(self, error: BaseException | None) -> None:
+        if error is None:
+            self.returned(None)
+        else:
+            self.raised(error)
+
+    def yielded(self, item: Any) -> None:
+        if self.is_boundary:
+            self.raised(None)
+        if self.reader.item is not None:
+            self.guarded(self.reader.item, self, item)
+
+    def returned(self, result: Any, *, exhausted: bool = False) -> None:
+        """The step's function has returned, or its generator is `exhausted`."""
+        if self.is_boundary:
+            self.raised(None)
+        try:
+            if self.reader.result is not None:
+                self.guarded(self.reader.result, self, result)
+        finally:
+            if exhausted or not self.streaming:
+                self.end(self.caught)
+
+    def raised(self, error: BaseException | None) -> None:
+        """End with `error`, if there is one. A refusal that is held here is raised in its place."""
+        leaving = self.boundary.leaving(error) if self.boundary and self.is_boundary else error
+        if leaving is not None:
+            self.end(leaving)
+            if leaving is not error:
+                raise leaving from unwrapped(leaving).__cause__
 
     def end(
         self, error: BaseException | None = None, *, interrupted: bool = False, end_ns: int = 0
@@ -147,88 +214,86 @@ class Step(Frame):
         """The one finaliser. Safe to call twice, from any thread, and during garbage collection."""
         if process.in_collector():
             # The thread may hold any lock just now, a sink's included.
-            end = partial(self._end_quietly, error, interrupted, end_ns or time.time_ns())
-            process.defer(end)
+            process.defer(partial(self.end_quietly, error, interrupted, end_ns or time.time_ns()))
         elif _open_steps.pop(self, True) is None:
             try:
-                self._finish(error, interrupted, end_ns)
+                self._finish(error and unwrapped(error), interrupted, end_ns)
             except Exception as own_error:
                 # Strict mode never raises over the user's own exception.
-                if error is None and not interrupted:
-                    self.contain("ending a span", own_error)
-                else:
-                    contain("ending a span", own_error)
+                is_quiet = error is not None or interrupted
+                context.contain_for(None if is_quiet else self.pipeline, "ending a span", own_error)
 
-    def _end_quietly(self, error: BaseException | None, interrupted: bool, end_ns: int) -> None:
+    def end_quietly(self, error: BaseException | None, interrupted: bool, end_ns: int) -> None:
         try:
             self.end(error, interrupted=interrupted, end_ns=end_ns)
         except Exception as own_error:
             contain("ending a span", own_error)
 
-    def settle(self, error: BaseException | None, interrupted: bool) -> None:
-        """What this kind of step adds to its span, and to its run's totals, as it ends."""
+    def conclude(self, error: BaseException | None, interrupted: bool) -> None:
+        """Add to the span, and to the run's totals, what this kind of step knows as it ends."""
 
     def _finish(self, error: BaseException | None, interrupted: bool, end_ns: int) -> None:
-        end_ns = end_ns or max(time.time_ns(), self.start_ns + 1)
+        span = self.span
+        end_ns = end_ns or max(time.time_ns(), span.start_ns + 1 if span else 0)
         if error is not None and is_interruption(error):
-            error, interrupted = None, True
+            error, interrupted = None, type(error).__name__ != _HANDOVER
         try:
             if interrupted:
                 self.attributes[names.STATUS] = names.INTERRUPTED
             if error is not None:
                 self.record_failure(error)
-            self.settle(error, interrupted)
+            if self.reader.end is not None:
+                self.guarded(self.reader.end, self, error, interrupted)
+            self.conclude(error, interrupted)
         finally:
-            if self.records and self.tracer is not None and self.context is not None:
-                self.span = self.snapshot(end_ns)
-                if self.run is not None:
-                    self.run.adopt(self.span)
-                self.tracer.deliver(self.span, self)
+            self.caught = None
+            if self.boundary is not None and self.is_boundary:
+                self.boundary.close()
+            if span is not None and self._owns_span:
+                self.deliver(span, span.finish(end_ns))
 
-    def snapshot(self, end_ns: int) -> Span:
-        context = self.context
-        assert context is not None
-        return Span(
-            self.name,
-            context.trace_id.to_bytes(16).hex(),
-            context.span_id.to_bytes(8).hex(),
-            self.parent_id,
-            self.start_ns,
-            max(end_ns, self.start_ns),
-            self.attributes,
-            self.span_events,
-            self.error,
-            self.kind,
-            context.trace_state.to_header() if context.trace_state else "",
-            resource_of(self.tracer.service_name if self.tracer else None),
-        )
-
-    @property
-    def known_secrets(self) -> set[str]:
-        """Values seen under secret names in this run, to be masked wherever else they turn up."""
-        return (self.run.root if self.run is not None else self)._known_secrets
+    def deliver(self, span: OpenSpan, finished: Span) -> None:
+        self.finished, run = finished, self.run
+        if run is not None:
+            run.keep(finished)
+        span.deliver(finished, run.agent if run else None)
 
     def record_failure(self, error: BaseException) -> None:
-        if self.records:
-            self.error = ""  # failed, even if describing the error fails too
-            self.attributes[names.ERROR_TYPE], self.error, _ = self.note_exception(error)
+        if (span := self.span) is not None:
+            span.error = ""  # failed, even if describing the error fails too
+            failure = describe_error(error, self.cleaner, self.known_secrets)
+            span.attributes[names.ERROR_TYPE], span.error = failure.type, failure.message
+            span.add_event(names.EXCEPTION_EVENT, failure.as_event())
 
-    def note_exception(self, error: BaseException) -> Failure:
-        failure = describe_error(error, self.cleaner, self.known_secrets)
-        details = {
-            names.EXCEPTION_TYPE: failure.type,
-            names.EXCEPTION_MESSAGE: failure.message,
-            names.EXCEPTION_STACKTRACE: failure.stacktrace,
-        }
-        self.add_event(names.EXCEPTION_EVENT, details)
-        return failure
+    def fail(self, error_type: str, message: str) -> None:
+        """Record a failure that was stated, and not raised."""
+        if self.span is not None and self.span.error is None:
+            self.attributes[names.ERROR_TYPE] = self.cleaner.name(error_type)
+            self.span.error = self.cleaner.text(message, known=tuple(self.known_secrets))
+
+
+def refusal_at(frame: Frame | None, refusal: RunStopped) -> BaseException:
+    """What to raise in `frame` for a refusal, now that the nearest boundary knows of it."""
+    if frame is None or frame.boundary is None:
+        return refusal
+    return frame.boundary.hold(refusal, frame.run.ledger if frame.run else None)
 
 
 def is_interruption(error: BaseException) -> bool:
-    """Being closed, cancelled or told to stop is no failure of the work itself."""
+    """Being closed, cancelled, paused or told to stop is no failure of the work itself."""
+    if isinstance(error, BaseExceptionGroup):  # as from a trio nursery
+        return all(map(is_interruption, error.exceptions))
     if isinstance(error, SystemExit):
         return not error.code or error.code in _STOPPED_BY_SIGNAL
-    return not isinstance(error, Exception | BaseExceptionGroup)
+    is_pause = any(kind.__name__ in _PAUSES for kind in type(error).__mro__)
+    return is_pause or not isinstance(error, Exception)
+
+
+def _is_hushed(outer: Frame | None) -> bool:
+    """Whether OpenTelemetry's suppression applies. Logfire's, in its span of a call, does not."""
+    if not is_suppressed():
+        return False
+    return outer is None or outer.sighting is None or not outer.is_foreign
 
 
 def _end_open_steps() -> None:
@@ -237,5 +302,10 @@ def _end_open_steps() -> None:
         step.end(interrupted=True)
 
 
+def _leave_steps_to_parent() -> None:
+    _open_steps.clear()
+    foreign_frames.clear()
+
+
 process.at_exit(_end_open_steps, stage=process.END_SPANS)
-process.around_fork(child=_open_steps.clear)  # they are the parent's to end
+process.around_fork(child=_leave_steps_to_parent)

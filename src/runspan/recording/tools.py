@@ -1,20 +1,17 @@
 """Tool calls: the `@tool` decorator and the step behind it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import orjson
 
 from runspan import conventions as names
+from runspan.pipeline.ownership import Sighting
 from runspan.recording.context import Frame, current_frame
-from runspan.recording.wrapping import Call, Function, traced
-
-if TYPE_CHECKING:
-    from runspan.recording.tracer import Tracer
+from runspan.recording.step import Reader, Step
+from runspan.recording.wrapping import Function, decorated, is_traced_in_place
 
 MAX_ITEMS = 200
 """Of the arguments, and of the result."""
@@ -22,40 +19,63 @@ _TEXT_IN_ALL = 20  # times max_value_len
 _KEPT_YIELDS = 20
 
 
-class ToolCall(Call):
-    """`layered` is for a framework that sees a call first: a `@tool` inside adds no span."""
+def admit_tool(step: Step, tool_name: str, observer: str, *, enforce: bool = True) -> bool:
+    """Count `step` as a tool call, or raise. False if a step of ours around it is that call.
+
+    If another library's span around it is, `step` shares that span.
+    """
+    sighting = Sighting(names.EXECUTE_TOOL, tool_name, (observer,))
+    around = step.same_call(sighting)
+    if around is None or around.sighting is None:
+        step.become_call(sighting)
+    else:
+        around.sighting.join(sighting)
+        if around.is_counted:
+            return False
+        around.is_counted = True
+        if step.records and around.span is not None:
+            step.share(around.span)
+    if step.run is not None:
+        step.run.ledger.admit_tool_call(enforce=enforce)
+    step.is_counted = True
+    return True
+
+
+class ToolCall(Step):
+    """One call of a tool, with its arguments and outcome."""
 
     _yielded: list[Any] | None = None
     _unkept_yields = 0
     _result: Any = None
     _status = names.SUCCESS
 
-    def __init__(
-        self,
+    @classmethod
+    def begin(
+        cls,
         outer: Frame | None,
         tool_name: str,
         arguments: object,
-        *,
-        call_id: str | None = None,
-        layered: bool = False,
-        tracer: Tracer | None = None,
-    ) -> None:
-        super().__init__(outer, tracer)
-        self.awaited_function = tool_name if layered else None
-        if self.run is not None:
-            self.run.ledger.admit_tool_call()
-        self.track()
-        if not self.records:
-            return
-        tool_name = self.cleaner.name(tool_name)
-        attributes = {
-            names.OPERATION: names.EXECUTE_TOOL,
-            names.TOOL_NAME: tool_name,
-            names.TOOL_ARGUMENTS: orjson.dumps(self._clean(arguments)).decode(),
-        }
-        if call_id:
-            attributes[names.TOOL_CALL_ID] = self.cleaner.unique_identifier(call_id)
-        self.open(f"{names.EXECUTE_TOOL} {tool_name}", attributes)
+        observer: str,
+        call_id: object = None,
+        **opening: Any,
+    ) -> "ToolCall | None":
+        """None if the call has a step already. `observer` names the library that sees it."""
+        call = cls(outer)
+        call.kind = opening.pop("kind", call.kind)
+        if not admit_tool(call, tool_name, observer):
+            return None
+        call.track()
+        if call.records:
+            tool_name = call.cleaner.name(tool_name)
+            attributes = {
+                names.OPERATION: names.EXECUTE_TOOL,
+                names.TOOL_NAME: tool_name,
+                names.TOOL_ARGUMENTS: orjson.dumps(call._clean(arguments)).decode(),
+            }
+            if call_id and isinstance(call_id, str):
+                attributes[names.TOOL_CALL_ID] = call.cleaner.unique_identifier(call_id)
+            call.open(f"{names.EXECUTE_TOOL} {tool_name}", attributes, **opening)
+        return call
 
     def _clean(self, value: object) -> Any:
         cleaner = self.cleaner
@@ -64,21 +84,22 @@ class ToolCall(Call):
             value, items=MAX_ITEMS, characters=characters, known=self.known_secrets
         )
 
-    def yielded(self, item: Any) -> None:
+    def keep_item(self, item: Any) -> None:
         self._yielded = kept = self._yielded or []
         if len(kept) == _KEPT_YIELDS:
             self._unkept_yields += 1
         elif self.records:
             kept.append(self._clean(item))
 
-    def returned(self, result: Any, status: str = names.SUCCESS) -> None:
+    def set_outcome(self, result: object, status: str = names.SUCCESS) -> None:
         """`status` may be any of the flat dialect's, such as `error` or `rejected`."""
         self._result, self._status = result, status
-        self.end()
 
-    def settle(self, error: BaseException | None, interrupted: bool) -> None:
+    reader = Reader(set_outcome, keep_item)
+
+    def conclude(self, error: BaseException | None, interrupted: bool) -> None:
         result, self._result = self._result, None
-        if not self.records:
+        if self.span is None:
             return
         if self._yielded and self._unkept_yields:
             self._yielded.append(f"…+{self._unkept_yields} more")
@@ -94,7 +115,7 @@ class ToolCall(Call):
             self.attributes[names.ERROR_TYPE] = (
                 "_OTHER" if self._status == names.ERROR else self._status
             )
-            self.error = self.attributes.get(names.TOOL_RESULT, "")
+            self.span.error = self.attributes.get(names.TOOL_RESULT, "")
 
 
 @overload
@@ -133,20 +154,18 @@ def tool(
         raise TypeError(f'@tool takes a function; to name a tool, write @tool(name="{function}")')
     tool_name = name or name_of(function)
     positional, rest = _parameter_names(function)
+    is_constructor = is_traced_in_place(function)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall | None:
-        frame = current_frame()
-        if isinstance(frame, ToolCall) and frame.awaited_function == tool_name:
-            frame.awaited_function = None
-            return None
+        args = args[is_constructor:]
         arguments = dict(zip(positional, args, strict=False))
         arguments.pop("self", None)
         arguments.pop("cls", None)
         if len(args) > len(positional):
             arguments[rest] = list(args[len(positional) :])
-        return ToolCall(frame, tool_name, arguments | kwargs)
+        return ToolCall.begin(current_frame(), tool_name, arguments | kwargs, "@tool")
 
-    wrapper = traced(function, begin)
+    wrapper = decorated(function, begin)
     wrapper.tool_name, wrapper.tool_description = tool_name, description
     wrapper.requires_confirmation = requires_confirmation
     return wrapper

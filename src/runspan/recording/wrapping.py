@@ -2,42 +2,52 @@
 
 import functools
 import inspect
+import sys
 import weakref
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import CoroutineType
 from typing import Any, TypeVar
 
 from runspan.budget.limits import RunStopped
-from runspan.guard import contain
 from runspan.recording import context
-from runspan.recording.async_generators import first_step
 from runspan.recording.context import Resumable
-from runspan.recording.step import Step
+from runspan.recording.step import Step, refusal_at
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Begin = Callable[[tuple[Any, ...], dict[str, Any]], "Call | None"]
+Begin = Callable[[tuple[Any, ...], dict[str, Any]], Step | None]
 
 
-class Call(Step):
-    """A step that stands for one call of a function."""
-
-    def returned(self, result: Any) -> None:
-        self.end()
-
-    def yielded(self, item: Any) -> None:
-        pass
-
-
-def attempt(begin: Begin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+def attempt(begin: Begin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | None:
     """Start a step. Only a run's limit, or strict mode, may keep the user's call from happening."""
     try:
         return begin(args, kwargs)
-    except RunStopped:
-        raise
+    except RunStopped as refusal:
+        if (error := refusal_at(context.current_frame(), refusal)) is refusal:
+            raise
+        raise error from None
     except Exception as error:
-        tracer = context.tracer_for(context.current_frame())
-        contain("starting a step", error, strict=tracer is not None and tracer.strict)
+        context.contain_for(context.pipeline_for(context.current_frame()), "starting a step", error)
         return None
+
+
+def decorated(function: Any, begin: Begin, *, even_when_idle: bool = False) -> Any:
+    """A user's callable as a step, and in every other way as it was."""
+    wrap = functools.partial(traced, begin=begin, even_when_idle=even_when_idle)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(decorated(function.__func__, begin, even_when_idle=even_when_idle))
+    if inspect.isfunction(function):
+        return wrap(function)
+    if is_traced_in_place(function):
+        function.__init__ = wrap(function.__init__)
+        return function
+    from runspan.proxies import Proxy
+
+    return Proxy(function, wrap(function))
+
+
+def is_traced_in_place(function: Any) -> bool:
+    """A class has to stay itself, for `type()` and pickle, so its `__init__` is what is wrapped."""
+    return isinstance(function, type) and inspect.isfunction(function.__init__)  # type: ignore[misc]
 
 
 def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) -> Function:
@@ -47,18 +57,18 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
         inspect.isroutine(function) or isinstance(function, type | functools.partial)
     )
     body = type(function).__call__ if is_instance else function
-    frame = context.frame_variable.get
 
-    def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | None:
         return attempt(begin, args, kwargs) if even_when_idle or not context.is_idle() else None
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         # context.is_idle(), spelled out: this is all that an untraced call pays.
-        if context.default_tracer is None and frame() is None and not even_when_idle:
-            return function(*args, **kwargs)
+        if context.default_tracer is None and context.frame_variable.get() is None:
+            if not even_when_idle:
+                return function(*args, **kwargs)
         if (call := attempt(begin, args, kwargs)) is None:
             return function(*args, **kwargs)
-        with _Running(call):
+        with Running(call):
             result = function(*args, **kwargs)
         if type(result) is CoroutineType:
             return _continue_in(call, result)
@@ -68,7 +78,7 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         if (call := start(args, kwargs)) is None:
             return await function(*args, **kwargs)
-        with _Running(call):
+        with Running(call):
             result = await function(*args, **kwargs)
         call.returned(result)
         return result
@@ -115,14 +125,16 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
         wrapper = generator
     elif inspect.isasyncgenfunction(body):
         wrapper = async_generator
-    return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+    return functools.wraps(function, updated=() if isinstance(function, type) else ("__dict__",))(
+        wrapper
+    )  # type: ignore[return-value]
 
 
-def _continue_in(call: Call, work: Any) -> Any:
+def _continue_in(call: Step, work: Any) -> Any:
     """A plain decorator around an async function returns before any of the work is done."""
 
     async def rest() -> Any:
-        with _Running(call):
+        with Running(call):
             result = await work
         call.returned(result)
         return result
@@ -138,10 +150,12 @@ def _continue_in(call: Call, work: Any) -> Any:
     return coroutine
 
 
-class _Running:
+class Running:
+    """Surrounds a step's function: the step is current in it, and ends if it raises."""
+
     __slots__ = ("_call",)
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Step) -> None:
         self._call = call
 
     def __enter__(self) -> None:
@@ -150,13 +164,13 @@ class _Running:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._call.leave()
         if error is not None:
-            self._call.end(error)
+            self._call.raised(error)
 
 
 class _Driver:
     """Surrounds each resumption of a generator, so its step is never current across a yield."""
 
-    def __init__(self, call: Call | None, stop: type[Exception]) -> None:
+    def __init__(self, call: Step | None, stop: type[Exception]) -> None:
         self._call, self._stop = call, stop
         self._place = Resumable.inside(call) if call else None
         self._result = None
@@ -177,11 +191,28 @@ class _Driver:
         self.finished = exhausted or self.closing
         if exhausted:
             self._result = getattr(error, "value", None)
-        elif self._call is not None and (error is not None or self.closing):
-            self._call.end(error, interrupted=error is None)
+        elif self._call is not None and error is not None:
+            self._call.raised(error)
+        elif self._call is not None and self.closing:
+            self._call.end(interrupted=True)
         return exhausted
 
     def outcome(self) -> Any:
         if self._call is not None and not self.closing:
-            self._call.returned(self._result)
+            self._call.returned(self._result, exhausted=True)
         return self._result
+
+
+def first_step(source: Any) -> Awaitable[Any]:
+    """`anext(source)` of an async generator, after which closing it is the caller's job.
+
+    The event loop would else close both generators at once, when they are collected or the loop
+    shuts down, and whichever came second would raise "asynchronous generator is already running".
+    """
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        step: Awaitable[Any] = anext(source)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+    return step

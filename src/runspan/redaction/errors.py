@@ -5,17 +5,23 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from runspan import conventions as names
 from runspan.redaction.values import WITHHELD, Cleaner
 
 _MAX_FRAMES = 24
 _MAX_CAUSES = 4
-_WRAPPERS = ("runspan.recording.wrapping", "runspan.instrumentation.driver")
+_WRAPPERS = ("runspan.recording.wrapping", "runspan.instrumentation.driver", "runspan.proxies")
 
 
 class Failure(NamedTuple):
     type: str
     message: str
     stacktrace: str
+
+    def as_event(self) -> dict[str, str]:
+        """The attributes of the standard `exception` event."""
+        keys = (names.EXCEPTION_TYPE, names.EXCEPTION_MESSAGE, names.EXCEPTION_STACKTRACE)
+        return dict(zip(keys, self, strict=True))
 
 
 def describe_error(error: BaseException, cleaner: Cleaner, known: Iterable[str] = ()) -> Failure:

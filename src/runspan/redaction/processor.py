@@ -47,15 +47,14 @@ class RedactingSpanProcessor(SpanProcessor):
     def _redactors(self) -> Iterable[Redactor]:
         return (self._redactor,)
 
-    def _remove(self, span: Span) -> Iterable[str]:
-        """Attributes to take off the span altogether."""
-        return ()
-
     def _on_ending(self, span: Span) -> None:
+        self.mask(span)
+
+    def mask(self, span: Span, attributes: Mapping[str, Any] | None = None) -> None:
+        """Mask a span that is ending, after giving it `attributes` in place of its own."""
         try:
-            if removed := self._remove(span):
-                kept = {k: v for k, v in (span.attributes or {}).items() if k not in removed}
-                _rewrite(span, span.name, kept, list(span.events), list(span.links), span.status)
+            if attributes is not None:
+                _rewrite(span, span.name, attributes, [*span.events], [*span.links], span.status)
             for redactor in self._redactors():
                 _mask_span(span, redactor)
         except Exception as error:
@@ -66,7 +65,7 @@ class RedactingSpanProcessor(SpanProcessor):
 
 def _mask_span(span: Span, redactor: Redactor) -> None:
     cleaned_by, clean = getattr(span, ALREADY_CLEAN, (None, {}))
-    attributes = span._attributes.copy()  # type: ignore[union-attr]
+    attributes = span.attributes.copy()  # type: ignore[attr-defined]
     if cleaned_by is not redactor:
         masked = mask_attributes(attributes, redactor)
     elif attributes == clean:
@@ -75,11 +74,11 @@ def _mask_span(span: Span, redactor: Redactor) -> None:
         added = {key: value for key, value in attributes.items() if clean.get(key) != value}
         masked = {key: value for key, value in attributes.items() if key not in added}
         masked |= mask_attributes(added, redactor)
-    name, status = redactor.mask(span._name), span._status
+    name, status = redactor.mask(span.name), span.status
     if status.description:
         status = Status(status.status_code, redactor.mask(str(status.description)))
-    if masked == attributes and name == span._name and status is span._status:
-        if not span._events and not span._links:
+    if masked == attributes and name == span.name and status is span.status:
+        if not span.events and not span.links:
             return
     events = [
         Event(

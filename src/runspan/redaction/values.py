@@ -309,6 +309,8 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
 
 def _scalar_for(value: Any) -> object:
     kind = type(value)
+    if kind.__module__ == "numpy" and getattr(value, "ndim", None) == 0:
+        return str(value) if value.dtype.kind in "Mm" else value.item()  # times have no such type
     if issubclass(kind, Enum):
         return value.value
     if issubclass(kind, str):

@@ -13,10 +13,11 @@ from runspan.events.lifecycle import REFUSALS
 from runspan.exporters.base import SpanSink
 from runspan.exporters.memory import MemoryExporter
 from runspan.instrumentation.patching import is_installed
+from runspan.pipeline.delivery import Pipeline
 from runspan.recording import context
-from runspan.recording.runs import Run
-from runspan.recording.tracer import Tracer
+from runspan.recording.handle import Run
 from runspan.spans import Span
+from runspan.tracer import Tracer
 from runspan.usage.tokens import Usage
 
 __tracebackhide__ = True  # pytest shows the test's line, and not ours with a secret as an argument
@@ -44,17 +45,18 @@ class AssertingTracer(Tracer):
         self._keeper = _Keeper()
         sinks = [MemoryExporter(), self._keeper, *(options.pop("exporters", None) or ())]
         super().__init__(exporters=sinks, **options)
-        self._before: tuple[Tracer | None, bool] | None = None
+        self._before: tuple[Pipeline | None, bool] | None = None
 
     def __enter__(self) -> Self:
         self._before = context.default_tracer, is_installed()
-        context.default_tracer = self
+        bootstrap.make_default(self)
         bootstrap.instrument()
         return self
 
     def __exit__(self, *_: object) -> None:
         assert self._before is not None
         (context.default_tracer, was_patched), self._before = self._before, None
+        self.is_default = False
         if not was_patched:
             bootstrap.uninstrument()
         self.close()
@@ -110,7 +112,8 @@ class AssertingTracer(Tracer):
 
     def assert_no_failed_step(self, *, run: Run | None = None) -> None:
         """No model call, tool, step or run failed, even if the agent recovered."""
-        if failed := [span for span in self._recorded(run) if span.error is not None]:
+        steps = [span for span in self._recorded(run) if event_type(span) is not None]
+        if failed := [span for span in steps if span.error is not None]:
             listed = "; ".join(f"{span.name}: {span.error!r}" for span in failed)
             raise AssertionError(f"{len(failed)} failed: {listed}")
 

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -143,6 +143,25 @@ class PriceBook:
             if model and (price := _listed_price(provider, model, conditions, period)):
                 return price
         return None
+
+    def cost(
+        self,
+        usage: Usage,
+        provider: str | None,
+        models: Iterable[object],
+        *,
+        stated: Any = None,
+        units: Mapping[str, int] | None = None,
+        conditions: Conditions = (),
+    ) -> float | None:
+        """What one call cost: the `stated` sum if it is one, else `usage` at the model's price."""
+        if type(stated) in (int, float) and 0 <= stated < math.inf:
+            return float(stated)
+        if usage.partial:
+            return None
+        named = [model for model in models if type(model) is str]
+        price = self.find(provider, *named, conditions=conditions)
+        return price.cost(usage, units) if price else None
 
 
 def _own_price(model: str, rates: Mapping[str, float]) -> Price:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
 from runspan import conventions as names
 from runspan.spans import Attributes
 
@@ -36,6 +38,12 @@ class Usage:
             add_known(self.reasoning_tokens, other.reasoning_tokens),
             self.partial or other.partial,
         )
+
+    def of_one_call(self, operation: object = names.CHAT) -> "Usage":
+        """These counts, marked `partial` if one is missing. An embedding has no output."""
+        lacks_output = self.output_tokens is None and operation != names.EMBEDDINGS
+        self.partial |= self.input_tokens is None or lacks_output
+        return self
 
     def to_dict(self) -> dict[str, int | None] | None:
         """As both event dialects write it."""
@@ -149,3 +157,11 @@ def as_dict(value: object) -> dict[str, Any]:
 def as_list(value: object) -> list[Any] | tuple[Any, ...]:
     """Never consumes an iterator that the SDK has yet to read."""
     return value if isinstance(value, (list, tuple)) else ()
+
+
+def parsed(value: Any) -> Any:
+    """What JSON text holds. Anything else, such as JSON that was cut short, stays as it is."""
+    try:
+        return orjson.loads(value) if isinstance(value, str) else value
+    except orjson.JSONDecodeError:
+        return value

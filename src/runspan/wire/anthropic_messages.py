@@ -12,6 +12,7 @@ from runspan.wire.exchange import (
     Exchange,
     Part,
     Prompt,
+    Skimming,
     billing_in,
     conditions_in,
     function_tool,
@@ -32,8 +33,10 @@ _SETTINGS = {
 
 
 class Messages(Exchange):
-    notable = re.compile(rb'_(?:start|stop|tokens|reason)"')
-    text_alone = re.compile(rb'"text_delta","text":%s' % JSON_STRING)
+    skimming = Skimming(
+        notable=re.compile(rb'_(?:start|stop|tokens|reason)"'),
+        text_alone=re.compile(rb'"text_delta","text":%s' % JSON_STRING),
+    )
 
     def __init__(self, request: Mapping[str, Any]) -> None:
         super().__init__(request)

@@ -8,14 +8,13 @@ from typing import Any
 import orjson
 
 from runspan import conventions as names
+from runspan.redaction.spans import MAX_ATTRIBUTE_LEN, MAX_TEXT_LEN
 from runspan.redaction.text import Redactor
 from runspan.redaction.values import Cleaner
 from runspan.spans import Attributes
+from runspan.usage.tokens import parsed
 from runspan.wire.exchange import BYTES_PER_TOKEN, Message, Part, Prompt, text_part, utf8_size
 
-MAX_TEXT_LEN = 16_384
-MAX_ATTRIBUTE_LEN = 131_072
-"""Once this much text is kept, the older messages keep only their first words."""
 MAX_MESSAGES = 1000
 _FIRST_WORDS = 64
 _COMMON_LABELS = ("text", "user", "assistant", "tool")
@@ -73,6 +72,7 @@ class _Transcriber:
         return self._cleaner.identifier(value) if type(value) is str else self._content(value)
 
     def _content(self, value: object) -> Any:
+        # Once the attribute is full, the older messages keep only their first words.
         left = self._characters
         limit = MAX_TEXT_LEN if left >= MAX_TEXT_LEN else max(_FIRST_WORDS, left)
         if type(value) is str:
@@ -87,10 +87,8 @@ class _Transcriber:
 
 
 def _parsed(arguments: object) -> object:
-    if type(arguments) is str and len(arguments) <= MAX_ATTRIBUTE_LEN:
-        with suppress(orjson.JSONDecodeError):  # the model wrote bad JSON, or was cut off
-            return orjson.loads(arguments)
-    return arguments
+    is_huge = type(arguments) is str and len(arguments) > MAX_ATTRIBUTE_LEN
+    return arguments if is_huge else parsed(arguments)
 
 
 def prompt_attributes(prompt: Prompt, cleaner: Cleaner, known: set[str]) -> Attributes:

@@ -29,6 +29,18 @@ _SPELLINGS = {
 _FINISH_REASONS = {word: reason for reason, words in _SPELLINGS.items() for word in words.split()}
 
 
+class Skimming(NamedTuple):
+    """How to tell, from its bytes, that an event of a stream needs no parsing."""
+
+    notable: re.Pattern[bytes]
+    """Once output has begun, an event without a match holds nothing but more output.
+
+    This runs on every chunk, and is quick only if it starts with a rare character.
+    """
+    text_alone: re.Pattern[bytes]
+    """Captures the JSON string of an event that only adds to the first choice's text."""
+
+
 class Prompt(NamedTuple):
     messages: list[Message]
     instructions: list[Part] | None = None
@@ -117,20 +129,15 @@ class _Piece:
 
 
 class Exchange:
-    """Subclasses read the request in the first group of methods, and the reply in the second.
+    """A request and its reply. Subclasses read the one in the first methods, the other in the next.
 
     Servers send anything, and a request may hold iterators that the SDK has yet to read: go
-    through `as_dict` and `as_list`. Nothing here is clean yet; `ModelCall` sees to that.
+    through `as_dict` and `as_list`. Nothing here is clean yet; the call's step sees to that.
     """
 
-    operation: ClassVar[str] = names.CHAT
-    notable: ClassVar[re.Pattern[bytes]] = re.compile(b"")
-    """Once output has begun, a stream event without a match holds nothing but more output.
-
-    This runs on every chunk, and is quick only if it starts with a rare character.
-    """
-    text_alone: ClassVar[re.Pattern[bytes]] = re.compile(b"(?!)")
-    """Captures the JSON string of an event that only adds to the first choice's text."""
+    operation: str = names.CHAT
+    skimming: ClassVar[Skimming | None] = None
+    """Set by a format whose streams need not be parsed whole. A subclass does not inherit it."""
 
     keeps_content = False
     """Whether text is wanted, for capture or for an estimate."""
@@ -154,6 +161,9 @@ class Exchange:
     choices_wanted = 1
     first_output_ns = 0
     last_chunk_ns = 0
+
+    def __init_subclass__(cls) -> None:
+        cls.skimming = vars(cls).get("skimming")
 
     def __init__(self, request: Mapping[str, Any]) -> None:
         self.request = request

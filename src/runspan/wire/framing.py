@@ -15,7 +15,7 @@ _NEWLINE = ord("\n")
 
 
 class Framing:
-    """This one is for a body that is a single JSON document."""
+    """How a body is divided into JSON documents. This base takes the body as a single one."""
 
     def __init__(self, exchange: Exchange) -> None:
         self.exchange = exchange
@@ -47,11 +47,14 @@ class Framing:
 
 
 class ServerSentEvents(Framing):
+    """A document in each event. If the format allows, most are skimmed and not parsed."""
+
     def __init__(self, exchange: Exchange) -> None:
         super().__init__(exchange)
         self._unfinished = b""
         self._skimmed: list[bytes] = []
         self._room = 0
+        self._skimming: Any = exchange.skimming
         exchange.catch_up = self._read_skimmed
 
     def split(self, data: bytes) -> Sequence[bytes]:
@@ -62,8 +65,10 @@ class ServerSentEvents(Framing):
         # Between chunks the SDK's own work empties the CPU's caches, so ours is done in batches.
         self._room = room = self._room - len(data)
         # Two inner line breaks may mean several events, and are found sooner than a blank line.
-        if room < 0 or (
-            _NEWLINE in data[:-2].rpartition(b"\n")[0] and self.exchange.notable.search(data)
+        if (
+            room < 0
+            or not self._skimming
+            or (_NEWLINE in data[:-2].rpartition(b"\n")[0] and self._skimming.notable.search(data))
         ):
             return False
         self._skimmed.append(data)
@@ -79,7 +84,7 @@ class ServerSentEvents(Framing):
         end = last_brace + 1 + len(gap)
         start = data.find(gap) + len(gap) if self._held_bytes or self._unfinished else 0
         self._read(data[:start])
-        while notable := self.exchange.notable.search(data, start, end):
+        while notable := self._skimming.notable.search(data, start, end):
             before, found, _ = data[start : notable.start()].rpartition(gap)
             begin = start + len(before) + len(found)
             self._read_plain(data[start:begin], gap)
@@ -92,7 +97,7 @@ class ServerSentEvents(Framing):
         """Takes events that are only more of the answer, and so need no parsing one by one."""
         if not events or not self.exchange.keeps_content:
             return
-        texts = self.exchange.text_alone.findall(events)
+        texts = self._skimming.text_alone.findall(events)
         if len(texts) == events.count(b"data:"):
             with suppress(orjson.JSONDecodeError):  # half of a surrogate pair
                 self.exchange.add_text("".join(orjson.loads(b"[%s]" % b",".join(texts))))
@@ -105,12 +110,12 @@ class ServerSentEvents(Framing):
             self._read_plain(events[middle:], gap)
 
     def feed(self, data: bytes) -> None:
-        if self.exchange.first_output_ns:
+        if self._skimming and self.exchange.first_output_ns:
             self._skimmed.append(data)
             self._read_skimmed()
         else:
             self._read(data)
-        self._room = _MAX_SKIMMED_BYTES if self.exchange.first_output_ns else 0
+        self._room = _MAX_SKIMMED_BYTES if self._skimming and self.exchange.first_output_ns else 0
 
     def _read(self, data: bytes) -> None:
         if not data:

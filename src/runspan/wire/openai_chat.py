@@ -12,6 +12,7 @@ from runspan.wire.exchange import (
     Message,
     Part,
     Prompt,
+    Skimming,
     conditions_in,
     media_part,
     prompt_of_texts,
@@ -62,8 +63,10 @@ class OpenAIExchange(Exchange):
 
 
 class ChatCompletions(OpenAIExchange):
-    notable = re.compile(rb'_(?:reason"\s*:\s*"|tokens"|calls?"\s*:\s*[\[{])')
-    text_alone = re.compile(rb'"index":0,"delta":\{"content":%s\}' % JSON_STRING)
+    skimming = Skimming(
+        notable=re.compile(rb'_(?:reason"\s*:\s*"|tokens"|calls?"\s*:\s*[\[{])'),
+        text_alone=re.compile(rb'"index":0,"delta":\{"content":%s\}' % JSON_STRING),
+    )
 
     def settings(self) -> dict[str, object]:
         request = self.request
@@ -122,6 +125,7 @@ class Completions(ChatCompletions):
     """The older endpoint, which takes and gives bare text."""
 
     operation = names.TEXT_COMPLETION
+    skimming = ChatCompletions.skimming
 
     def prompt(self) -> Prompt:
         return prompt_of_texts(self.request.get("prompt"))

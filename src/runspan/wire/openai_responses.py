@@ -9,6 +9,7 @@ from runspan.wire.exchange import (
     JSON_STRING,
     Message,
     Prompt,
+    Skimming,
     prompt_of_texts,
     settings_in,
     text_part,
@@ -38,8 +39,10 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class Responses(OpenAIExchange):
-    notable = re.compile(rb'\.(?:added|completed|incomplete|failed)"')
-    text_alone = re.compile(rb'\.output_text\.delta",.*?"delta":%s' % JSON_STRING)
+    skimming = Skimming(
+        notable=re.compile(rb'\.(?:added|completed|incomplete|failed)"'),
+        text_alone=re.compile(rb'\.output_text\.delta",.*?"delta":%s' % JSON_STRING),
+    )
 
     def settings(self) -> dict[str, object]:
         get = self.request.get

@@ -56,7 +56,7 @@ def test_each_request_and_function_is_a_step_of_the_run(model_server, tracer, fo
     assert (run.events[1]["params"], run.events[1]["result"]) == ({"city": "Oslo"}, "rain")
     assert first.attributes["runspan.request.tools"] == ("weather",)
     assert second.attributes["runspan.request.message_count"] == 3
-    assert (run.usage.total_tokens, run.ledger.tool_calls) == (240, 1)
+    assert (run.usage.total_tokens, run.spans[-1].attributes["runspan.run.tool_calls"]) == (240, 1)
 
 
 def test_an_async_function(model_server, tracer):

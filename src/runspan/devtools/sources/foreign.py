@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runspan import conventions as names
-from runspan.devtools.masking import mask_value
 from runspan.devtools.sources.lines import Lines, LineSource, as_id, as_line, spool
 from runspan.otlp import decode
 from runspan.otlp.decode import hex_id, nanoseconds
@@ -78,12 +77,8 @@ class ForeignSource(LineSource):
             span = Span(*row)
             span.resource = self._resources[row[_RESOURCE]]
             span.events = tuple(SpanEvent(*event) for event in span.events)
-            # Only these spans have links and a scope, which `mask_span` leaves as they are.
-            span.links = tuple(
-                SpanLink(trace_id, span_id, mask_value(attributes), mask_value(state))
-                for trace_id, span_id, attributes, state in span.links
-            )
-            span.scope = Scope(*map(mask_value, span.scope or [""]))
+            span.links = tuple(SpanLink(*link) for link in span.links)
+            span.scope = Scope(*span.scope or [""])
             yield span
 
 

@@ -1,8 +1,8 @@
-"""One file for each wire format or client: it maps requests, replies and chunks, and no more."""
+"""One file for each model client: where to patch it, and which wire format each call is in."""
 
 from runspan.instrumentation.patching import Integration
 
-PROVIDERS = (
+CLIENTS = (
     Integration("openai", "openai", f"{__name__}.openai"),
     Integration("anthropic", "anthropic", f"{__name__}.anthropic"),
     Integration("google-genai", "google.genai", f"{__name__}.google_genai"),

@@ -3,14 +3,16 @@
 import time
 import weakref
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from runspan import conventions as names
-from runspan.instrumentation.driver import as_step, guarded, is_in_request, observing
+from runspan.instrumentation.driver import as_step, in_request
 from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.streams import ObjectCall, end_with, follow
+from runspan.instrumentation.streams import end_with, follow, reading
 from runspan.recording.context import Frame
 from runspan.recording.model_call import ModelCall
+from runspan.recording.step import Reader
 from runspan.usage.tokens import Usage, as_dict
 from runspan.wire.anthropic_messages import Messages
 from runspan.wire.bedrock import Converse, ModelEmbeddings, ModelText
@@ -27,98 +29,88 @@ _COUNT_KEYS = [
 ]
 
 
-class _BedrockCall(ObjectCall):
-    _bedrocks_counts: Usage | None = None
-    """For the models whose own reply has none."""
-    _tier: tuple[tuple[str, str], ...] = ()
+def _read_result(call: ModelCall, result: dict[str, Any] | None) -> None:
+    if result is None:  # the end of the stream
+        return
+    metadata, exchange = as_dict(result.get("ResponseMetadata")), call.exchange
+    exchange.response_id = metadata.get("RequestId")
+    if (body := result.get("stream") or result.get("body")) is None:
+        exchange.read_response(result)
+        return
+    call.source.tier = conditions_in(
+        service_tier=result.get("serviceTier"), latency=result.get("performanceConfigLatency")
+    )
+    if hasattr(body, "_event_generator"):
+        body._event_generator = follow(body._event_generator, call)
+    elif hasattr(body, "_raw_stream"):
+        counts = [as_dict(metadata.get("HTTPHeaders")).get(name, "") for name in _COUNT_HEADERS]
+        _note_counts(call, [int(text) if text.isdecimal() else None for text in counts])
+        _follow_body(call, body)
+    else:
+        return
+    raw = body._raw_stream  # all that botocore closes; holding `body` would keep it alive
 
-    def returned(self, result: Any) -> None:
-        if result is not None:  # None is the end of the stream
-            guarded(self, self._take_up, result)
-        super().returned(result)
+    def close() -> None:
+        call.abandon()
+        raw.close()
 
-    def _take_up(self, result: dict[str, Any]) -> None:
-        metadata = as_dict(result.get("ResponseMetadata"))
-        self.exchange.response_id = metadata.get("RequestId")
-        body = result.get("stream") or result.get("body")
-        if body is not None:
-            self._tier = conditions_in(
-                service_tier=result.get("serviceTier"),
-                latency=result.get("performanceConfigLatency"),
-            )
-        if hasattr(body, "_event_generator"):
-            self._follow_events(body)
-        elif hasattr(body, "_raw_stream"):
-            header = as_dict(metadata.get("HTTPHeaders")).get
-            counts = [header(name, "") for name in _COUNT_HEADERS]
-            self._note_counts([int(text) if text.isdecimal() else None for text in counts])
-            self._follow_body(body)
+    body.close = close
 
-    def _note_counts(self, counts: list[Any]) -> None:
-        self._bedrocks_counts = Usage.from_parts(*counts)
-        if self.exchange.operation == names.EMBEDDINGS:
-            self._bedrocks_counts.output_tokens = None
 
-    def _follow_events(self, stream: Any) -> None:
-        stream._event_generator = follow(stream._event_generator, self)
-        self._end_on_close(stream)
+def _note_counts(call: ModelCall, counts: list[Any]) -> None:
+    call.source.usage = usage = Usage.from_parts(*counts)
+    if call.exchange.operation == names.EMBEDDINGS:
+        usage.output_tokens = None
 
-    def _follow_body(self, body: Any) -> None:
-        """The body can be read once, so we see it only as the caller reads it."""
-        raw, framing = weakref.ref(body._raw_stream), Framing(self.exchange)
-        unread = int(body._content_length or -1)
 
-        def read(amt: int | None = None, *args: Any, **kwargs: Any) -> bytes:
-            nonlocal unread
-            stream: Any = raw()
-            try:
-                data: bytes = type(stream).read(stream, amt, *args, **kwargs)
-            except BaseException as error:
-                self.end(error)
-                raise
-            framing.feed(data)
-            unread -= len(data)
-            if amt is None or unread == 0 or (amt and not data):
-                vars(stream).pop("read", None)
-                guarded(self, framing.finish)
-                self.end()
-            return data
+def _follow_body(call: ModelCall, body: Any) -> None:
+    """The body can be read once, so we see it only as the caller reads it."""
+    raw, framing = weakref.ref(body._raw_stream), Framing(call.exchange)
+    unread = int(body._content_length or -1)
 
-        vars(body._raw_stream)["read"] = read
-        self.exchange.finished = True  # the model has answered, whether or not the caller looks
-        end_with(body, self)
-        self._end_on_close(body)
+    def read(amt: int | None = None, *args: Any, **kwargs: Any) -> bytes:
+        nonlocal unread
+        stream: Any = raw()
+        try:
+            data: bytes = type(stream).read(stream, amt, *args, **kwargs)
+        except BaseException as error:
+            call.end(error)
+            raise
+        framing.feed(data)
+        unread -= len(data)
+        if amt is None or unread == 0 or (amt and not data):
+            vars(stream).pop("read", None)
+            call.guarded(framing.finish)
+            call.end()
+        return data
 
-    def _end_on_close(self, stream: Any) -> None:
-        raw = stream._raw_stream  # all that botocore closes; holding `stream` would keep it alive
+    vars(body._raw_stream)["read"] = read
+    call.exchange.finished = True  # the model has answered, whether or not the caller looks
+    end_with(body, call)
 
-        def close_and_end() -> None:
-            self.abandon()
-            raw.close()
 
-        stream.close = close_and_end
+def _document(call: ModelCall, message: Any) -> dict[str, Any] | None:
+    chunk = open_aws_message(call.exchange, message)
+    if chunk and (metrics := as_dict(chunk.get("amazon-bedrock-invocationMetrics"))):
+        _note_counts(call, [metrics.get(key) for key in _COUNT_KEYS])
+        call.exchange.finished = True
+    return chunk
 
-    def document(self, item: Any) -> dict[str, Any] | None:
-        if isinstance(item, dict):
-            return item
-        chunk = open_aws_message(self.exchange, item)
-        if chunk and (metrics := as_dict(chunk.get("amazon-bedrock-invocationMetrics"))):
-            self._note_counts([metrics.get(key) for key in _COUNT_KEYS])
-            self.exchange.finished = True
-        return chunk
 
-    def settle(self, error: BaseException | None, interrupted: bool) -> None:
-        exchange = self.exchange
-        if exchange.usage is None or exchange.usage.output_tokens is None:
-            exchange.usage = self._bedrocks_counts or exchange.usage
-        exchange.billed_under += self._tier
-        super().settle(error, interrupted)
+def _add_bedrocks_billing(call: ModelCall, *_: object) -> None:
+    exchange = call.exchange
+    if exchange.usage is None or exchange.usage.output_tokens is None:
+        exchange.usage = call.source.usage or exchange.usage
+    exchange.billed_under += call.source.tier
+
+
+_READER = Reader(_read_result, reading(_document).item, _add_bedrocks_billing)
 
 
 def _begin(
     frame: Frame | None, client: Any, operation_name: str, api_params: dict[str, Any]
-) -> _BedrockCall | None:
-    if operation_name not in _OPERATIONS or is_in_request(frame):
+) -> ModelCall | None:
+    if operation_name not in _OPERATIONS:
         return None
     if client.meta.service_model.service_name != "bedrock-runtime":
         return None
@@ -131,7 +123,10 @@ def _begin(
         body = (parse_object(given) if isinstance(given, str | bytes) else None) or {}
         exchange = _format_of(str(model), body)(body | named)
     server = server_at(client.meta.endpoint_url)._replace(provider="aws.bedrock")
-    return _BedrockCall(frame, exchange, server)
+    if call := ModelCall.begin(frame, exchange, server):
+        # What Bedrock says beside the reply, for the models whose own has no counts.
+        call.source = SimpleNamespace(usage=None, tier=())
+    return call
 
 
 def _format_of(model: str, body: dict[str, Any]) -> type[Exchange]:
@@ -146,7 +141,7 @@ def _format_of(model: str, body: dict[str, Any]) -> type[Exchange]:
     return ChatCompletions if body else ModelText
 
 
-@observing
+@in_request
 def _noting_retries(
     call: ModelCall,
     _endpoint: Any,
@@ -165,6 +160,6 @@ def _noting_retries(
 
 
 PATCHES = [
-    Patch("botocore.client", "BaseClient._make_api_call", as_step(_begin)),
+    Patch("botocore.client", "BaseClient._make_api_call", as_step(_begin, _READER)),
     Patch("botocore.endpoint", "Endpoint._needs_retry", _noting_retries),
 ]

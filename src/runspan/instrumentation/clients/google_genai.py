@@ -10,13 +10,22 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from runspan.instrumentation.driver import adapting, around, as_step, is_in_request, layers
+from runspan.instrumentation.driver import (
+    adapting,
+    around,
+    as_boundary,
+    as_step,
+    bounded,
+    is_request,
+    layers,
+)
 from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.stopping import Passage
-from runspan.instrumentation.streams import ObjectCall, follow, staying_in_run
+from runspan.instrumentation.streams import follow, reading, staying_in_run
 from runspan.recording.context import Frame, current_frame
-from runspan.recording.model_call import http_status
-from runspan.recording.tools import ToolCall
+from runspan.recording.model_attributes import http_status
+from runspan.recording.model_call import ModelCall
+from runspan.recording.step import Reader
+from runspan.recording.tools import ToolCall, name_of
 from runspan.usage.tokens import as_dict, as_list
 from runspan.wire.exchange import Exchange
 from runspan.wire.framing import parse_object, read_body
@@ -33,22 +42,13 @@ _FORMATS: dict[str, type[Exchange]] = {
 _MORE_THAN_TEXT = re.compile(r'(?:Reason|Call|groundingMetadata|error)"')
 
 
-class _GeminiCall(ObjectCall):
-    attempt_failed_ns = 0
-
-    def document(self, item: Any) -> dict[str, Any] | None:
-        exchange, body = self.exchange, item.body or ""
-        if not exchange.first_output_ns or exchange.keeps_content or _MORE_THAN_TEXT.search(body):
-            return parse_object(body)
-        if "promptTokenCount" in body:  # running totals, of which only the last matter
-            exchange.catch_up = partial(read_body, exchange, body)
-        return None
-
-
-class _FunctionCall(ToolCall):
-    def record_failure(self, error: BaseException) -> None:
-        wrapped = type(error).__name__ == "FunctionInvocationError"
-        super().record_failure((wrapped and error.__context__) or error)
+def _document(call: ModelCall, reply: Any) -> dict[str, Any] | None:
+    exchange, body = call.exchange, reply.body or ""
+    if not exchange.first_output_ns or exchange.keeps_content or _MORE_THAN_TEXT.search(body):
+        return parse_object(body)
+    if "promptTokenCount" in body:  # running totals, of which only the last matter
+        exchange.catch_up = partial(read_body, exchange, body)
+    return None
 
 
 def _begin(
@@ -59,9 +59,9 @@ def _begin(
     request_dict: Any,
     *_: Any,
     **__: Any,
-) -> _GeminiCall | None:
+) -> ModelCall | None:
     resource, _colon, action = path.partition("?")[0].rpartition(":")
-    if action not in _FORMATS or is_in_request(frame):
+    if action not in _FORMATS:
         return None
     body = as_dict(request_dict)
     if action == "predict":  # which makes images too
@@ -71,54 +71,58 @@ def _begin(
     exchange = _FORMATS[action](body | {"model": model, "stream": action.startswith("stream")})
     provider = "gcp.vertex_ai" if client.vertexai else "gcp.gemini"
     server = server_at(client._http_options.base_url or "")._replace(provider=provider)
-    call = _GeminiCall(frame, exchange, server)
-    call.api_key = client.api_key
-    return call
+    return ModelCall.begin(frame, exchange, server, api_key=client.api_key)
+
+
+_request = as_step(_begin, reading(_document))
 
 
 @adapting
 def _following(chunks: Any, *_: Any, **__: Any) -> Any:
-    call = current_frame()
-    return follow(chunks, call) if isinstance(call, _GeminiCall) else chunks
+    call: Any = current_frame()
+    return follow(chunks, call) if is_request(call) else chunks
 
 
 @contextmanager
 def _attempt(*_: object) -> Iterator[None]:
-    call = current_frame()
-    if not isinstance(call, _GeminiCall):
+    call: Any = current_frame()
+    if not is_request(call):
         yield
         return
-    if call.attempt_failed_ns:
-        call.note_retry(call.attempt_failed_ns)
+    if call.failed_ns:
+        call.note_retry(call.failed_ns)
     try:
         yield
     except Exception as error:
-        call.retry_status, call.attempt_failed_ns = http_status(error), time.time_ns()
+        call.retry_status, call.failed_ns = http_status(error), time.time_ns()
         raise
 
 
-# The SDK sends any exception from a function to the model as the function's result.
-_past_the_model = Passage(nests=True)
+def _begin_function(frame: Frame | None, args: Any, function_to_invoke: Any) -> ToolCall | None:
+    return ToolCall.begin(frame, name_of(function_to_invoke), args, "google-genai")
 
 
-@_past_the_model.way_in
-def _begin_function(frame: Frame | None, args: Any, function_to_invoke: Any) -> ToolCall:
-    name = getattr(function_to_invoke, "tool_name", None) or function_to_invoke.__name__
-    return _FunctionCall(frame, name, args, layered=True)
+def _unwrap_error(call: ToolCall, error: BaseException | None, _interrupted: bool) -> None:
+    if type(error).__name__ == "FunctionInvocationError" and call.span is not None:
+        call.span.events = ()
+        call.record_failure(error.__context__ or error)  # type: ignore[union-attr, arg-type]
 
+
+_function = as_step(bounded(_begin_function), Reader(end=_unwrap_error))
 
 _CLIENT, _FUNCTIONS = "google.genai._api_client", "google.genai._extra_utils"
 PATCHES = [
-    Patch(_CLIENT, "BaseApiClient.request", as_step(_begin)),
-    Patch(_CLIENT, "BaseApiClient.async_request", as_step(_begin)),
-    Patch(_CLIENT, "BaseApiClient.request_streamed", as_step(_begin)),
-    Patch(_CLIENT, "BaseApiClient.async_request_streamed", layers(as_step(_begin), _following)),
+    Patch(_CLIENT, "BaseApiClient.request", _request),
+    Patch(_CLIENT, "BaseApiClient.async_request", _request),
+    Patch(_CLIENT, "BaseApiClient.request_streamed", _request),
+    Patch(_CLIENT, "BaseApiClient.async_request_streamed", layers(_request, _following)),
     Patch(_CLIENT, "BaseApiClient._request_once", around(_attempt)),
     Patch(_CLIENT, "BaseApiClient._async_request_once", around(_attempt)),
-    Patch(_FUNCTIONS, "get_function_response_parts", around(_past_the_model.way_out)),
-    Patch(_FUNCTIONS, "get_function_response_parts_async", around(_past_the_model.way_out)),
-    Patch(_FUNCTIONS, "invoke_function_from_dict_args", as_step(_begin_function)),
-    Patch(_FUNCTIONS, "invoke_function_from_dict_args_async", as_step(_begin_function)),
+    # The SDK sends any exception from a function to the model, as the function's result.
+    Patch(_FUNCTIONS, "get_function_response_parts", as_boundary()),
+    Patch(_FUNCTIONS, "get_function_response_parts_async", as_boundary()),
+    Patch(_FUNCTIONS, "invoke_function_from_dict_args", _function),
+    Patch(_FUNCTIONS, "invoke_function_from_dict_args_async", _function),
     Patch("google.genai.models", "Models.generate_content_stream", staying_in_run),
     Patch("google.genai.models", "AsyncModels.generate_content_stream", staying_in_run),
     Patch("google.genai.chats", "Chat.send_message_stream", staying_in_run),

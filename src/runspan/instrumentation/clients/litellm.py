@@ -6,14 +6,14 @@ Each of its calls is a layer: where an SDK sees the request too, the two make on
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
-from runspan.instrumentation.driver import around, as_step, guarded, is_in_request, layers, like
+from runspan.instrumentation.driver import around, as_boundary, as_step, bounded, like
 from runspan.instrumentation.patching import Patch, Wrap
-from runspan.instrumentation.stopping import PAST_LAYERS
-from runspan.instrumentation.streams import ObjectCall, end_with
+from runspan.instrumentation.streams import end_with, reading
 from runspan.recording.context import Frame, Resumable
+from runspan.recording.model_call import ModelCall, Vantage
 from runspan.usage.prices import provider_named
 from runspan.usage.tokens import as_dict, as_list
 from runspan.wire.anthropic_messages import Messages
@@ -30,75 +30,86 @@ _FUNCTIONS: dict[str, tuple[type[Exchange], tuple[str, ...]]] = {
     "responses": (Responses, ("input", "model")),
 }
 _CALL = "_runspan_call"
-_letting_limits_out = around(PAST_LAYERS.way_out)
 
 
-class _LiteLLMCall(ObjectCall):
-    reading = False
+@dataclass
+class _Stream:
+    """What is kept with a litellm call while its stream is read."""
 
-    @cached_property
-    def _events(self) -> ServerSentEvents:
-        return ServerSentEvents(self.exchange)
+    is_being_read = False
+    events: ServerSentEvents | None = None
 
-    def returned(self, result: Any) -> None:
-        if hasattr(result, "__next__") or hasattr(result, "__anext__"):
-            guarded(self, self._follow, result)
-        elif as_dict(getattr(result, "_hidden_params", None)).get("cache_hit"):
-            self.exchange.from_cache = True
-        super().returned(result)
 
-    def _follow(self, stream: Any) -> None:
-        if self.inner_is_open and isinstance(self._inner, _LiteLLMCall):
-            self.ends_with_inner = True
-        else:
-            # A text completion may wrap a chat stream, which knows more.
-            wrapped = getattr(stream, "completion_stream", None)
-            stream = wrapped if _is_followed(wrapped) else stream
-            if not _is_followed(stream):
-                return
-            setattr(stream, _CALL, self)
-            cached = getattr(stream, "custom_llm_provider", None) == "cached_response"
-            self.exchange.from_cache = cached
-        end_with(stream, self)
+def _document(call: ModelCall, item: Any) -> dict[str, Any] | None:
+    if not call.streaming:
+        return as_dict(item)
+    if call.inner is not None:  # the SDK below reads the same chunks
+        return None
+    if not isinstance(item, bytes):
+        return as_dict(item) | {"usage": None}  # litellm guesses it where the stream has none
+    # A Messages stream is passed on as it came.
+    call.source.events = call.source.events or ServerSentEvents(call.exchange)
+    call.source.events.feed(item)
+    return None
 
-    def document(self, item: Any) -> dict[str, Any] | None:
-        if isinstance(item, bytes):  # a Messages stream is passed on as it came
-            if self._inner is None:
-                self._events.feed(item)
-            return None
-        document = as_dict(item)
-        if not self.streaming:
-            return document
-        # The SDK below reads the same chunks, and litellm guesses a stream's usage if it has none.
-        return None if self._inner is not None else document | {"usage": None}
 
-    def read_providers_usage(self, stream: Any) -> None:
-        """litellm keeps the counts that the provider sent, spread over the chunks."""
-        counts: dict[str, Any] = {}
-        for chunk in as_list(getattr(stream, "chunks", None)):
-            _merge(counts, getattr(chunk, "usage", None))
-        counts.pop("total_tokens", None)
-        if counts and self._inner is None:
-            self.exchange.read_chunk({"usage": counts})
+_DOCUMENTS = reading(_document)
+
+
+def _read_result(call: ModelCall, result: Any) -> None:
+    if hasattr(result, "__next__") or hasattr(result, "__anext__"):
+        _follow(call, result)
+    elif as_dict(getattr(result, "_hidden_params", None)).get("cache_hit"):
+        call.exchange.from_cache = True
+    _DOCUMENTS.result(call, result)  # type: ignore[misc]
+
+
+def _follow(call: ModelCall, stream: Any) -> None:
+    if not (_is_litellms(call.inner) and call.follow_inner()):
+        # A text completion may wrap a chat stream, which knows more.
+        wrapped = getattr(stream, "completion_stream", None)
+        stream = wrapped if _is_followed(wrapped) else stream
+        if not _is_followed(stream):
+            return
+        setattr(stream, _CALL, call)
+        call.exchange.from_cache = getattr(stream, "custom_llm_provider", None) == "cached_response"
+    end_with(stream, call)
+
+
+def _is_litellms(step: object) -> bool:
+    return isinstance(step, ModelCall) and isinstance(step.source, _Stream) and not step.ended
+
+
+def _read_providers_usage(call: ModelCall, stream: Any) -> None:
+    """litellm keeps the counts that the provider sent, spread over the chunks."""
+    counts: dict[str, Any] = {}
+    for chunk in as_list(getattr(stream, "chunks", None)):
+        _merge(counts, getattr(chunk, "usage", None))
+    counts.pop("total_tokens", None)
+    if counts and call.inner is None:
+        call.exchange.read_chunk({"usage": counts})
 
 
 class _Reading:
     """Surrounds one `next()` on a stream. The request may be sent only now."""
 
-    def __init__(self, call: _LiteLLMCall, stream: Any) -> None:
+    def __init__(self, call: ModelCall, stream: Any) -> None:
         self._call, self._stream, self._place = call, stream, Resumable(call)
 
     def __enter__(self) -> None:
-        self._call.reading = True
+        self._call.source.is_being_read = True
         self._place.__enter__()
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         call = self._call
         self._place.__exit__()
-        call.reading = False
+        call.source.is_being_read = False
         if error is not None:
             _let_go(call, self._stream)
-            call.end(None if isinstance(error, StopIteration | StopAsyncIteration) else error)
+            if isinstance(error, StopIteration | StopAsyncIteration):
+                call.end()
+            else:
+                call.raised(error)
 
 
 def _merge(counts: dict[str, Any], later: object) -> None:
@@ -110,9 +121,9 @@ def _merge(counts: dict[str, Any], later: object) -> None:
             counts[key] = value
 
 
-def _let_go(call: _LiteLLMCall, stream: Any) -> None:
+def _let_go(call: ModelCall, stream: Any) -> None:
     vars(stream).pop(_CALL, None)
-    guarded(call, call.read_providers_usage, stream)
+    call.guarded(_read_providers_usage, call, stream)
 
 
 def _is_followed(stream: object) -> bool:
@@ -121,7 +132,7 @@ def _is_followed(stream: object) -> bool:
 
 def _next(original: Any) -> Any:
     def next_chunk(stream: Any) -> Any:
-        if (call := vars(stream).get(_CALL)) is None or call.reading:
+        if (call := vars(stream).get(_CALL)) is None or call.source.is_being_read:
             return original(stream)
         with _Reading(call, stream):
             chunk = original(stream)
@@ -129,7 +140,7 @@ def _next(original: Any) -> Any:
         return chunk
 
     async def anext_chunk(stream: Any) -> Any:
-        if (call := vars(stream).get(_CALL)) is None or call.reading:
+        if (call := vars(stream).get(_CALL)) is None or call.source.is_being_read:
             return await original(stream)
         with _Reading(call, stream):
             chunk = await original(stream)
@@ -142,26 +153,27 @@ def _next(original: Any) -> Any:
 @contextmanager
 def _closing(stream: Any) -> Iterator[None]:
     # A stream closes itself from inside a read, before we see its end or its error.
-    if (call := vars(stream).get(_CALL)) is not None and not call.reading:
+    if (call := vars(stream).get(_CALL)) is not None and not call.source.is_being_read:
         _let_go(call, stream)
         call.abandon()
     yield
 
 
 def _as_layer(exchange: type[Exchange], positional: tuple[str, ...], *, nests: bool = True) -> Wrap:
-    def begin(frame: Frame | None, /, *args: Any, **kwargs: Any) -> _LiteLLMCall | None:
+    def begin(frame: Frame | None, /, *args: Any, **kwargs: Any) -> ModelCall | None:
         # Each async function calls its sync twin, with a flag, to build the request.
-        if is_in_request(frame) or any(kwargs.get(f"a{name}") is True for name in _FUNCTIONS):
+        if any(kwargs.get(f"a{name}") is True for name in _FUNCTIONS):
             return None
-        if not nests and isinstance(frame, _LiteLLMCall) and not frame.ended:
+        if not nests and _is_litellms(frame):
             return None
         request = dict(zip(positional, args, strict=False)) | kwargs
         request["model"], server = _route(request)
-        call = _LiteLLMCall(frame, exchange(request), server, layered=True)
-        call.api_key = request.get("api_key")
+        key = request.get("api_key")
+        if call := ModelCall.begin(frame, exchange(request), server, Vantage.CLIENT, api_key=key):
+            call.source = _Stream()
         return call
 
-    return layers(_letting_limits_out, as_step(PAST_LAYERS.way_in(begin)))
+    return as_step(bounded(begin, sealed=True), _DOCUMENTS._replace(result=_read_result))
 
 
 def _route(request: dict[str, Any]) -> tuple[object, Server]:
@@ -205,8 +217,8 @@ _STREAM_CLASSES = {"AnthropicMessagesStreamingResponse", *[stream[1] for stream 
 
 PATCHES = [
     *(
-        Patch("litellm", prefix + name, _as_layer(*reading), rebind=True)
-        for name, reading in _FUNCTIONS.items()
+        Patch("litellm", prefix + name, _as_layer(*form), rebind=True)
+        for name, form in _FUNCTIONS.items()
         for prefix in ("", "a")
     ),
     # The public functions choose between these and Rust. `LiteLLM` and the retry helpers do not.
@@ -230,11 +242,14 @@ MESSAGES_PATCHES = [
 # A Router would retry a refused call, fall back, and count it against the deployment.
 ROUTER_PATCHES = [
     Patch(
-        "litellm.router", "Router.async_function_with_fallbacks", _letting_limits_out, until="1.115"
+        "litellm.router",
+        "Router.async_function_with_fallbacks",
+        as_boundary(sealed=True),
+        until="1.115",
     )
 ]
 # Every endpoint passes through these, at first and again if its stream fails.
 RUST_ROUTER_PATCHES = [
-    Patch("litellm.router_rust.core", f"RustCore.{name}", _letting_limits_out)
+    Patch("litellm.router_rust.core", f"RustCore.{name}", as_boundary(sealed=True))
     for name in ("_run", "_run_sync")
 ]

@@ -5,27 +5,26 @@ SDK call inside it, nor refuse a call, and its presence changes how models strea
 """
 
 import functools
-import time
 from typing import Any
 
-from runspan.budget.limits import RunStopped
-from runspan.instrumentation.driver import adapting
+from runspan.instrumentation.driver import catching
 from runspan.instrumentation.frameworks.steps import (
-    FrameworkModelCall,
-    FrameworkRun,
-    FrameworkStep,
-    FrameworkTool,
-    Stage,
-    before,
     framework_step,
-    never_retrying_stop,
-    noting_caught_error,
+    in_framework,
+    is_frameworks,
+    source_of,
+    stage,
+    unless_traced,
 )
 from runspan.instrumentation.patching import Patch, Wrap
 from runspan.recording.context import Frame
-from runspan.recording.runs import RunOptions
+from runspan.recording.free_steps import update
+from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.runs import RunOptions, RunStep
+from runspan.recording.step import Reader, Step
+from runspan.recording.tools import ToolCall
 from runspan.usage.tokens import Usage, as_dict, count
-from runspan.wire.exchange import Prompt
+from runspan.wire.exchange import Exchange, Prompt
 from runspan.wire.hosts import Server
 from runspan.wire.openai_chat import ChatCompletions, Completions
 
@@ -33,6 +32,8 @@ _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
 
 class _Chat(ChatCompletions):
+    """A request whose messages are LangChain's own objects."""
+
     def prompt(self) -> Prompt:
         from langchain_core.messages import convert_to_openai_messages
 
@@ -41,69 +42,70 @@ class _Chat(ChatCompletions):
         return super().prompt()
 
 
-class _ModelCall(FrameworkModelCall):
-    source: Any = None
-
-    def read_result(self, result: Any) -> None:
-        generations = getattr(result, "generations", ())
-        for choice, generation in enumerate(generations):
-            if isinstance(generation, list):  # a text model's result has a list for each prompt
-                generation = generation[0]
-            if hasattr(generation, "message"):
-                # Each choice repeats the usage of the whole request.
-                self.exchange.usage = None
-                self._read_message(generation.message, choice)
-            else:
-                self.exchange.add_text(generation.text, choice=choice)
-            self._read_details(as_dict(generation.generation_info), choice)
-        output = as_dict(getattr(result, "llm_output", None))
-        if self.exchange.usage is None and (usage := output.get("token_usage")):
-            self.exchange.usage = Usage.from_dict(usage)
-
-    def read_item(self, item: Any) -> None:
-        self.exchange.last_chunk_ns = time.time_ns()
-        if isinstance(item, str):
-            self.exchange.add_text(item)
-        elif isinstance(item, dict):  # an event of the content-block protocol
-            self.exchange.add_text(as_dict(item.get("delta")).get("text"))
-            if item.get("event") == "message-finish":
-                self._add_usage(as_dict(item.get("usage")))
-                self._read_details(as_dict(item.get("metadata")), 0)
+def _read_result(exchange: Exchange, result: Any) -> None:
+    generations = getattr(result, "generations", ())
+    for choice, generation in enumerate(generations):
+        if isinstance(generation, list):  # a text model's result has a list for each prompt
+            generation = generation[0]
+        if hasattr(generation, "message"):
+            # Each choice repeats the usage of the whole request.
+            exchange.usage = None
+            _read_message(exchange, generation.message, choice)
         else:
-            self._read_message(item, 0)
+            exchange.add_text(generation.text, choice=choice)
+        _read_details(exchange, as_dict(generation.generation_info), choice)
+    output = as_dict(getattr(result, "llm_output", None))
+    if exchange.usage is None and (usage := output.get("token_usage")):
+        exchange.usage = Usage.from_dict(usage)
 
-    def _read_message(self, message: Any, choice: int) -> None:
-        exchange = self.exchange
-        exchange.add_text(str(message.text), choice=choice)
-        calls = getattr(message, "tool_call_chunks", None) or getattr(message, "tool_calls", ())
-        for position, call in enumerate(calls):
-            key = (call.get("id") or position) if call.get("index") is None else call["index"]
-            exchange.add_tool_call(key, call.get("id"), call["name"], call["args"], choice=choice)
-        self._add_usage(as_dict(getattr(message, "usage_metadata", None)))
-        self._read_details(message.response_metadata, choice)
 
-    def _add_usage(self, stated: dict[str, Any]) -> None:
-        """LangChain's chunks carry increments, not running totals."""
-        if stated:
-            cache = as_dict(stated.get("input_token_details"))
-            self.exchange.usage = (self.exchange.usage or Usage()) + Usage(
-                count(stated.get("input_tokens")),
-                count(stated.get("output_tokens")),
-                count(cache.get("cache_read")),
-                count(cache.get("cache_creation")),
-                count(as_dict(stated.get("output_token_details")).get("reasoning")),
-            )
+def _read_item(exchange: Exchange, item: Any) -> None:
+    if isinstance(item, str):
+        exchange.add_text(item)
+    elif isinstance(item, dict):  # an event of the content-block protocol
+        exchange.add_text(as_dict(item.get("delta")).get("text"))
+        if item.get("event") == "message-finish":
+            _add_usage(exchange, as_dict(item.get("usage")))
+            _read_details(exchange, as_dict(item.get("metadata")), 0)
+    else:
+        _read_message(exchange, item, 0)
 
-    def _read_details(self, details: dict[str, Any], choice: int) -> None:
-        exchange = self.exchange
-        exchange.response_model = details.get("model_name") or exchange.response_model
-        exchange.finish(next(filter(None, map(details.get, _FINISH_KEYS)), None), choice=choice)
+
+def _read_message(exchange: Exchange, message: Any, choice: int) -> None:
+    exchange.add_text(str(message.text), choice=choice)
+    calls = getattr(message, "tool_call_chunks", None) or getattr(message, "tool_calls", ())
+    for position, call in enumerate(calls):
+        key = (call.get("id") or position) if call.get("index") is None else call["index"]
+        exchange.add_tool_call(key, call.get("id"), call["name"], call["args"], choice=choice)
+    _add_usage(exchange, as_dict(getattr(message, "usage_metadata", None)))
+    _read_details(exchange, message.response_metadata, choice)
+
+
+def _add_usage(exchange: Exchange, stated: dict[str, Any]) -> None:
+    """LangChain's chunks carry increments, not running totals."""
+    if stated:
+        cache = as_dict(stated.get("input_token_details"))
+        exchange.usage = (exchange.usage or Usage()) + Usage(
+            count(stated.get("input_tokens")),
+            count(stated.get("output_tokens")),
+            count(cache.get("cache_read")),
+            count(cache.get("cache_creation")),
+            count(as_dict(stated.get("output_token_details")).get("reasoning")),
+        )
+
+
+def _read_details(exchange: Exchange, details: dict[str, Any], choice: int) -> None:
+    exchange.response_model = details.get("model_name") or exchange.response_model
+    exchange.finish(next(filter(None, map(details.get, _FINISH_KEYS)), None), choice=choice)
+
+
+_model_step = framework_step(unless_traced(_read_result, _read_item))
 
 
 def _start_call(
     frame: Frame | None, model: Any, request: dict[str, Any], options: dict[str, Any]
-) -> _ModelCall | None:
-    if isinstance(frame, _ModelCall) and frame.source is model:
+) -> ModelCall | None:
+    if source_of(frame) is model:
         return None
     options = {key: value for key, value in options.items() if key not in ("run_manager", "stream")}
     stated = model._get_ls_params(**options)
@@ -114,8 +116,9 @@ def _start_call(
         "tools": options.get("tools"),
     }
     exchange = _Chat(request) if "messages" in request else Completions(request)
-    call = _ModelCall(frame, exchange, Server(stated.get("ls_provider")), layered=True)
-    call.source = model
+    server = Server(stated.get("ls_provider"))
+    if call := ModelCall.begin(frame, exchange, server, Vantage.FRAMEWORK):
+        call.source = model
     return call
 
 
@@ -123,7 +126,7 @@ def _chat(streamed: bool) -> Wrap:
     def begin(frame: Frame | None, model: Any, /, messages: Any, *_: Any, **options: Any) -> Any:
         return _start_call(frame, model, {"messages": messages, "stream": streamed}, options)
 
-    return framework_step(begin)
+    return _model_step(begin)
 
 
 def _chat_stream(async_api: bool) -> Wrap:
@@ -138,10 +141,10 @@ def _chat_stream(async_api: bool) -> Wrap:
             return None
         return _start_call(frame, model, {"messages": messages, "stream": True}, options)
 
-    return framework_step(begin)
+    return _model_step(begin)
 
 
-@framework_step
+@_model_step
 def _text(frame: Frame | None, model: Any, prompts: Any, /, *_: Any, **options: Any) -> Any:
     return _start_call(frame, model, {"prompt": prompts}, options)
 
@@ -155,77 +158,67 @@ def _text_stream(*hooks: str) -> Wrap:
         prompt = input if isinstance(input, str) else None
         return _start_call(frame, model, {"prompt": prompt, "stream": True}, options)
 
-    return framework_step(begin)
+    return _model_step(begin)
 
 
-@before
-def _noting_cache_hit(step: FrameworkStep, *_: Any) -> None:
-    if isinstance(step, _ModelCall):
+@in_framework
+def _noting_cache_hit(step: Step, *_: Any) -> None:
+    if isinstance(step, ModelCall):
         step.exchange.from_cache = True
 
 
-class _Tool(FrameworkTool):
-    def read_result(self, result: Any) -> None:
-        if getattr(result, "type", None) == "tool":  # a ToolMessage
-            self.set_outcome(result.content, result.status)
-        else:
-            self.set_outcome(result)
+def _read_tools_result(call: ToolCall, result: Any) -> None:
+    if getattr(result, "type", None) == "tool":  # a ToolMessage
+        call.set_outcome(result.content, result.status)
+    else:
+        call.set_outcome(result)
 
 
-@framework_step
+@framework_step(Reader(_read_tools_result))
 def _tool(frame: Frame | None, tool: Any, /, tool_input: Any, *_: Any, **options: Any) -> Any:
     if isinstance(tool_input, dict):
         # What LangGraph injects, such as the whole state, is no argument of the model's.
         arguments = tool._filter_injected_args(tool_input)
     else:
         arguments = {"input": tool_input}
-    return _Tool(frame, tool.name, arguments, options.get("tool_call_id"))
+    return ToolCall.begin(frame, tool.name, arguments, "langchain", options.get("tool_call_id"))
 
 
-class _Retrieval(Stage):
-    def read_result(self, result: Any) -> None:
-        self.update({"hits": len(result) if isinstance(result, list) else None})
+def _count_hits(step: Step, documents: Any) -> None:
+    update(step, {"hits": len(documents) if isinstance(documents, list) else None})
 
 
-@framework_step
+@framework_step(Reader(_count_hits))
 def _retrieval(frame: Frame | None, retriever: Any, /, input: Any, *_: Any, **__: Any) -> Any:
-    return _Retrieval(frame, "rag_retrieve", query=input, retriever=retriever.get_name())
+    return stage(frame, "rag_retrieve", query=input, retriever=retriever.get_name())
 
 
-@framework_step
+@framework_step()
 def _chain(frame: Frame | None, chain: Any, /, *args: Any, **options: Any) -> Any:
     """Only the outermost chain has a span, which holds its calls together."""
-    if isinstance(frame, FrameworkStep):
+    if is_frameworks(frame):
         return None
     given = (options.get("config"), *args[1:])
     configs = [next(iter(each), None) if type(each) is list else each for each in given]  # a batch
     config = next((each for each in configs if isinstance(each, dict)), {})
     name = config.get("run_name") or chain.get_name()
     if frame is not None and frame.run is not None:
-        return Stage(frame, "chain", name=name)
-    return FrameworkRun(RunOptions(name), frame)
+        return stage(frame, "chain", name=name)
+    return RunStep(RunOptions(name), frame)
 
 
 def _chain_stream(original: Any) -> Any:
     """Prompts and parsers stream through this same method, and are no chains."""
     from langchain_core.runnables.base import RunnableLambda, RunnableParallel, RunnableSequence
 
-    traced = _chain(original)
+    as_chain = _chain(original)
     chains = (RunnableSequence, RunnableParallel, RunnableLambda)
 
     @functools.wraps(original)
     def stream(runnable: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return (traced if isinstance(runnable, chains) else original)(runnable, *args, **kwargs)
+        return (as_chain if isinstance(runnable, chains) else original)(runnable, *args, **kwargs)
 
     return stream
-
-
-@adapting
-def _giving_up_on_stop(retrying: Any, *_: Any, **__: Any) -> Any:
-    from tenacity import retry_if_not_exception_type
-
-    retrying.retry = retry_if_not_exception_type(RunStopped) & retrying.retry
-    return retrying
 
 
 def _both(module: str, target: str, wrap: Wrap, *, since: str = "0") -> list[Patch]:
@@ -252,8 +245,8 @@ TEXT_MODELS = [
 _TOOLS = "langchain_core.tools.base"
 TOOLS = [
     *_both(_TOOLS, "BaseTool.{a}run", _tool),
-    Patch(_TOOLS, "_handle_tool_error", noting_caught_error),
-    Patch(_TOOLS, "_handle_validation_error", noting_caught_error),
+    Patch(_TOOLS, "_handle_tool_error", catching),
+    Patch(_TOOLS, "_handle_validation_error", catching),
 ]
 RETRIEVERS = _both("langchain_core.retrievers", "BaseRetriever.{a}invoke", _retrieval)
 _RUNNABLES = "langchain_core.runnables"
@@ -275,7 +268,7 @@ FALLBACKS = [
 ]
 RETRIES = [
     *_both(f"{_RUNNABLES}.retry", "RunnableRetry.{a}invoke", _chain),
-    *_both(f"{_RUNNABLES}.retry", "RunnableRetry._{a}sync_retrying", _giving_up_on_stop),
+    Patch("tenacity", "RetryCallState.set_exception", catching),
 ]
 _MIDDLEWARE = "langchain.agents.middleware._retry"
-MIDDLEWARE = [Patch(_MIDDLEWARE, "should_retry_exception", never_retrying_stop, rebind=True)]
+MIDDLEWARE = [Patch(_MIDDLEWARE, "should_retry_exception", catching, rebind=True)]

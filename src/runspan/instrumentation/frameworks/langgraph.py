@@ -3,17 +3,17 @@
 from typing import Any
 
 from runspan import conventions as names
-from runspan.instrumentation.driver import adapting
+from runspan.instrumentation.driver import adapting, catching
 from runspan.instrumentation.frameworks.steps import (
-    FrameworkRun,
-    Stage,
     framework_step,
-    never_retrying_stop,
+    source_of,
+    stage,
 )
 from runspan.instrumentation.patching import Patch
-from runspan.recording.context import Frame, current_frame, tracer_for
+from runspan.recording.context import Frame, current_frame, pipeline_for
 from runspan.recording.free_steps import record_event
-from runspan.recording.runs import RunOptions
+from runspan.recording.runs import RunOptions, RunStep
+from runspan.recording.step import Reader, Step
 from runspan.usage.tokens import as_dict, as_list
 
 _HIDDEN = "langsmith:hidden"  # LangGraph's tag for its own plumbing, such as __start__
@@ -38,18 +38,15 @@ def _last_text(state: object, roles: tuple[str, ...]) -> str | None:
     return None
 
 
-class _GraphRun(FrameworkRun):
-    graph: Any = None
-
-    def read_result(self, result: Any) -> None:
-        self.set_reply(_last_text(getattr(result, "value", result), ("ai", "assistant")))
+def _read_reply(run: RunStep, result: Any) -> None:
+    run.set_reply(_last_text(getattr(result, "value", result), ("ai", "assistant")))
 
 
-@framework_step
+@framework_step(Reader(_read_reply))
 def _graph(
     frame: Frame | None, graph: Any, /, input: Any, config: Any = None, **_: Any
-) -> _GraphRun | None:
-    if isinstance(frame, _GraphRun) and frame.graph is graph:  # invoke() reads stream()
+) -> RunStep | None:
+    if source_of(frame) is graph:  # invoke() reads stream()
         return None
     config = as_dict(config)
     options = RunOptions(
@@ -57,17 +54,17 @@ def _graph(
         query=_last_text(input, ("human", "user")),
         conversation_id=as_dict(config.get("configurable")).get("thread_id"),
     )
-    run = _GraphRun(options, frame)
-    run.graph = graph
+    run = RunStep(options, frame)
+    run.source = graph
     return run
 
 
-@framework_step
-def _node(frame: Frame | None, task: Any, /, *_: Any, **__: Any) -> Stage | None:
+@framework_step()
+def _node(frame: Frame | None, task: Any, /, *_: Any, **__: Any) -> Step | None:
     if _HIDDEN in (task.config.get("tags") or ()):
         return None
     superstep = as_dict(task.config.get("metadata")).get("langgraph_step")
-    return Stage(frame, "graph_node", name=task.name, superstep=superstep)
+    return stage(frame, "graph_node", name=task.name, superstep=superstep)
 
 
 @adapting
@@ -76,7 +73,7 @@ def _noting_refusal(refusal: Any, _node: Any, call: Any) -> Any:
     if refusal is not None:
         event = {"type": names.TOOL_CALL, "tool": call["name"], "params": call["args"]}
         event |= {"status": "invalid_args", "result": refusal.content}
-        record_event(event, frame := current_frame(), tracer_for(frame))
+        record_event(event, frame := current_frame(), pipeline_for(frame))
     return refusal
 
 
@@ -88,5 +85,5 @@ PATCHES = [
     ],
     Patch("langgraph.pregel._runner", "run_with_retry", _node),
     Patch("langgraph.pregel._runner", "arun_with_retry", _node),
-    Patch("langgraph.pregel._retry", "_should_retry_on", never_retrying_stop),
+    Patch("langgraph.pregel._retry", "_should_retry_on", catching),
 ]

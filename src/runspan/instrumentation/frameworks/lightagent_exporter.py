@@ -8,19 +8,18 @@ from typing import Any
 from opentelemetry.trace import SpanContext
 
 from runspan.events.lifecycle_spans import to_spans
+from runspan.pipeline.delivery import Pipeline
 from runspan.recording import context
 from runspan.recording.step import Step
-from runspan.recording.tracer import Tracer
-from runspan.spans import Span
 
 _MAX_REMEMBERED = 10_000
-_recorded: weakref.WeakKeyDictionary[Tracer, dict[str, set[str] | None]] = (
+_recorded: weakref.WeakKeyDictionary[Pipeline, dict[str, set[str] | None]] = (
     weakref.WeakKeyDictionary()
 )
 """The spans that each tracer has, by LightAgent's trace id: None for a run that it saw happen."""
 
 
-def _remember(tracer: Tracer, trace_id: str, spans: set[str] | None) -> set[str] | None:
+def _remember(tracer: Pipeline, trace_id: str, spans: set[str] | None) -> set[str] | None:
     traces = _recorded.setdefault(tracer, {})
     if len(traces) > _MAX_REMEMBERED:
         with suppress(RuntimeError):  # another thread is doing the same
@@ -29,8 +28,8 @@ def _remember(tracer: Tracer, trace_id: str, spans: set[str] | None) -> set[str]
 
 
 def note_recorded(trace_id: str, run: Step) -> None:
-    if run.records and run.tracer is not None:
-        _remember(run.tracer, trace_id, None)
+    if run.records and run.pipeline is not None:
+        _remember(run.pipeline, trace_id, None)
 
 
 class LightAgentExporter:
@@ -39,7 +38,7 @@ class LightAgentExporter:
     No span is given twice: neither by a second export, nor after `init()` has recorded the run.
     """
 
-    def __init__(self, tracer: Tracer | None = None, *, agent_name: str = "agent") -> None:
+    def __init__(self, tracer: Pipeline | None = None, *, agent_name: str = "agent") -> None:
         self._tracer, self._agent_name = tracer, agent_name
 
     def export(
@@ -59,26 +58,25 @@ class LightAgentExporter:
             agent_name=self._agent_name,
             metadata={str(event.get("trace_id")): metadata or {} for event in events[:1]},
         )
-        steps: dict[str | None, Step] = {}
+        route, replayed = tracer.begin_trace(), {}
+        parents: dict[str | None, SpanContext] = {}
         # A parent starts first, and outlasts a child that starts with it.
         for span in sorted(spans, key=lambda span: (span.start_ns, not span.is_run, -span.end_ns)):
             given = _remember(tracer, str(span.run_id), set())
-            if given is not None and span.span_id not in given:
-                given.add(span.span_id)
-                steps[span.span_id] = _Replayed(span, steps.get(span.parent_id), tracer)
+            if given is None or span.span_id in given:
+                continue
+            given.add(span.span_id)
+            span.resource, live, key = tracer.resource, None, span.span_id
+            # A provider chooses ids itself. Elsewhere they are kept, so separate exports join up.
+            if route.provider is not None:
+                parent, redactor = parents.get(span.parent_id), tracer.cleaner.redactor
+                ids, live = route.open(
+                    span.name, span.kind, span.attributes, parent, span.start_ns, redactor
+                )
+                parents[key], span.parent_id = ids, parent and f"{parent.span_id:016x}"
+                span.trace_id, span.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+            replayed[id(span)] = live
         for span in spans:
-            if span.span_id in steps:
-                steps[span.span_id].end(end_ns=span.end_ns)
-
-
-class _Replayed(Step):
-    def __init__(self, span: Span, parent: Step | None, tracer: Tracer) -> None:
-        super().__init__(parent, tracer)
-        self.kind, self.error = span.kind, span.error
-        self.track()
-        self.open(span.name, span.attributes, start_ns=span.start_ns)
-        # A provider chooses ids itself. Elsewhere they are kept, so separate exports join up.
-        if self.context is not None and not self.route.shares_provider:
-            ids = int(span.trace_id, 16), int(span.span_id, 16)
-            self.context = self.upstream = SpanContext(*ids, False, self.context.trace_flags)
-            self.parent_id = span.parent_id
+            if id(span) in replayed:
+                live = replayed[id(span)]
+                tracer.deliver(span, route, live and live.end)

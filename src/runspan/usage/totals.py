@@ -1,16 +1,20 @@
-"""The totals of a run that is read back from its events."""
+"""What a run's calls add up to."""
+
+from dataclasses import dataclass, field
 
 from runspan import conventions as names
 from runspan.spans import Attributes
 from runspan.usage.tokens import Usage
 
 
-class RunTotals:
-    def __init__(self) -> None:
-        self.llm_calls = self.tool_calls = 0
-        self.usage = Usage()
-        self.cost: float | None = None
-        self.cost_partial = False
+@dataclass(slots=True)
+class Totals:
+    llm_calls: int = 0
+    tool_calls: int = 0
+    usage: Usage = field(default_factory=Usage)
+    cost: float | None = None
+    """The sum of the known costs, in dollars."""
+    cost_partial: bool = False
 
     def spend(self, usage: Usage, cost: float | None) -> None:
         self.usage += usage
@@ -18,7 +22,7 @@ class RunTotals:
         if cost is not None:
             self.cost = round((self.cost or 0) + cost, 12)
 
-    def include(self, nested: "RunTotals") -> None:
+    def include(self, nested: "Totals") -> None:
         self.llm_calls += nested.llm_calls
         self.tool_calls += nested.tool_calls
         self.usage += nested.usage

@@ -1,0 +1,259 @@
+"""Other libraries' OpenTelemetry spans, as steps of the run that they start in."""
+
+from dataclasses import replace
+from typing import Any
+
+from opentelemetry.trace import SpanContext
+
+from runspan import conventions as names
+from runspan import dialects
+from runspan.exporters.routes import context_under
+from runspan.pipeline.intake import drop_content, normalise, span_of
+from runspan.pipeline.ownership import Sighting, usage_in
+from runspan.recording import context
+from runspan.recording.context import Frame, current_frame, foreign_frames, innermost, open_frame
+from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.open_span import OpenSpan
+from runspan.recording.run_state import RunState
+from runspan.recording.step import Step, recent_calls
+from runspan.redaction.spans import clean_span
+from runspan.spans import Attributes, Span
+from runspan.usage.prices import provider_named
+from runspan.usage.tokens import Usage
+from runspan.wire.exchange import Exchange
+from runspan.wire.hosts import Server
+
+MAX_TEXT_LEN = 2048
+"""Of a value that our own spans have no bound for, such as a SQL statement."""
+
+
+def is_wanted(place: Frame | None, is_genai: bool) -> bool:
+    """Whether to follow a span that starts at `place`: a GenAI one always, any other in a run."""
+    if is_genai:
+        return place is not None or context.default_tracer is not None
+    if place is None or place.run is None or place.muted or context.pipeline_for(place) is None:
+        return False
+    return place.run.gather()
+
+
+def started(span: Any) -> None:
+    """Called as each span starts on the application's provider."""
+    frame = current_frame()
+    is_genai = dialects.may_be_genai(span.name, span.instrumentation_scope.name, span.attributes)
+    if is_genai or frame is not None or foreign_frames:
+        place = open_frame(innermost(frame, span.parent))
+        # Outside a run, a span between two of ours is needed as the parent of the second.
+        is_between = place is not None and place.run is None and place.nearest_span is not None
+        if is_between or is_wanted(place, is_genai):
+            ForeignStep(frame, place, span, span.parent, span.context)
+
+
+def ending(span: Any) -> Attributes | None:
+    """Called as each ends there. Returns its attributes less any usage that they repeat."""
+    step = foreign_frames.get(span.context.span_id)
+    if step is None and dialects.is_genai(span.attributes):  # it did not say so at its start
+        place = open_frame(innermost(frame := current_frame(), span.parent))
+        if is_wanted(place, True):
+            step = ForeignStep(frame, place, span, span.parent, span.context)
+    return step.ending() if isinstance(step, ForeignStep) else None
+
+
+class ForeignStep(Step):
+    """A span that another library writes, through the SDK or through a `Collector`.
+
+    Its library may say at any time what it is, so that is asked anew before each child starts.
+    """
+
+    is_foreign = True
+    _operation: object = None
+    _given: Span | None = None
+    _owner: Sighting | None = None
+    """The call that this span repeats."""
+    _informs_layer = False
+    """It has the counts of a call that a layer of ours around it owns."""
+    _has_children = _has_totals = False
+
+    def __init__(
+        self,
+        base: Frame | None,
+        outer: Frame | None,
+        source: Any,
+        parent: SpanContext | None,
+        ids: SpanContext | None = None,
+    ) -> None:
+        """`ids` are those that a provider gave it. With none, we stand in for a provider."""
+        super().__init__(outer)
+        self.base, self.source, self._stands_in = base, source, ids is None
+        self._beneath: dict[str, Sighting] = {}
+        around = self.call
+        is_wire = isinstance(around, ModelCall) and around.vantage is Vantage.WIRE
+        self._wire = around.sighting if around and is_wire and not around.ended else None  # type: ignore[attr-defined]
+        if self.records:
+            self._open_span(parent, ids)
+        self.ids: SpanContext = ids or (self.span.context if self.span else context_under(parent))
+        self.track()
+        foreign_frames[self.ids.span_id] = self
+        self._recognise()
+
+    def _open_span(self, parent: SpanContext | None, ids: SpanContext | None) -> None:
+        source, above = self.source, self.nearest_span
+        self.kind = source.kind.name
+        span = self.new_span(self.cleaner.name(source.name), {}, source.start_time)
+        # Its library could not see our span, which is its parent in our sinks all the same.
+        if above is not None and not (above.route.visible and (parent or ids)):
+            parent = above.context
+            ids = ids and SpanContext(parent.trace_id, ids.span_id, False, ids.trace_flags)
+        if ids is None:
+            span.start(parent, above)
+        else:
+            if span.route.visible and span.route.provider is None:  # the provider was set mid-run
+                span.route = span.pipeline.begin_trace()
+            span.adopt(ids, parent, above)
+        self.own(span)
+
+    def otel_context(self) -> None:
+        return None
+
+    def refresh(self) -> None:
+        self._recognise()
+        self._has_children = True
+
+    def _recognise(self, given: Span | None = None) -> None:
+        if self._operation is not None or not dialects.is_genai(self.source.attributes):
+            return
+        given = given or normalise(span_of(self.source))
+        self._operation = given.attributes.get(names.OPERATION)
+        if given.is_run:
+            self._become_run(given.attributes)
+        elif (sighting := Sighting.of(given)) is not None:
+            self.sighting, sighting.span_id = sighting, self.ids.span_id
+            if sighting.operation == names.EXECUTE_TOOL:
+                if (around := self.same_call(sighting)) is None:
+                    self.call = self
+                else:
+                    self._owner = around.sighting
+
+    def _become_run(self, given: Attributes) -> None:
+        name = self.cleaner.name(given.get(names.AGENT_NAME, self.source.name))
+        self.run = run = RunState(f"{self.ids.span_id:016x}", name, self.pipeline, self.run)
+        if (conversation := given.get(names.CONVERSATION_ID)) is not None:
+            run.attributes.setdefault(names.CONVERSATION_ID, self.cleaner.name(conversation))
+        self.attributes |= run.attributes | run.identify(name)
+        self.call, self.known_secrets = None, run.known_secrets
+        self._has_totals = not self._has_children  # else its totals would lack their calls
+
+    def note_call(self, sighting: Sighting) -> None:
+        self._beneath.setdefault(sighting.kind, sighting)
+        super().note_call(sighting)
+
+    def ending(self) -> Attributes | None:
+        """End the step. Returns what the provider's span should hold instead, if anything."""
+        given = self._read()
+        self.end(end_ns=given.end_ns)
+        owner, route = self._owner, self.span.route if self.span else None
+        if owner is None or owner.kind == names.EXECUTE_TOOL:
+            return None
+        if not (owner.refused or (route and owner.provider and owner.provider is route.provider)):
+            return None  # its backend has no other span with these tokens
+        return self._as_repeat(self.source.attributes.copy(), owner)
+
+    def _read(self) -> Span:
+        """Decide what it is and who owns its usage. The collector may be running: take no lock."""
+        if self._given is None:
+            self._given = given = normalise(span_of(self.source))
+            self._recognise(given)
+            foreign_frames.pop(self.ids.span_id, None)
+            if self.sighting is not None and (sighting := Sighting.of(given)) is not None:
+                sighting.observers, sighting.span_id = self.sighting.observers, self.ids.span_id
+                sighting.root_run_id = self.run.root.run_id if self.run else None
+                self.sighting = sighting
+            self._owner = self._owner or self._find_owner(given)
+            if self._owner is not None and self.sighting is not None:
+                self._owner.join(self.sighting)
+        return self._given
+
+    def _find_owner(self, given: Span) -> Sighting | None:
+        beneath, sighting = self._beneath, self.sighting
+        if sighting is None:  # an agent or a chain, whose usage is a sum
+            return beneath.get(names.CHAT) or beneath.get(names.EMBEDDINGS)
+        if self.is_counted:
+            return None
+        if sighting.kind != names.EXECUTE_TOOL and sighting.kind in beneath:
+            return beneath[sighting.kind]
+        if self._wire is not None and self._wire.encloses(sighting):
+            return self._wire
+        for other in reversed(recent_calls.copy()):
+            if other.coincides_with(sighting):
+                return other
+        if isinstance(layer := self.same_call(sighting), ModelCall) and layer.awaits_request:
+            self._informs_layer = True
+            return layer.sighting
+        above = self.outer.sighting if self.outer is not None and self.outer.is_foreign else None
+        has_no_usage = sighting.kind != names.EXECUTE_TOOL and not usage_in(given.attributes)
+        return above if above and has_no_usage and above.encloses(sighting) else None
+
+    def _as_repeat(self, attributes: Attributes, owner: Sighting) -> Attributes:
+        for key in usage_in(attributes):
+            del attributes[key]
+        if self.sighting is not None:
+            attributes[names.COUNTED_BY] = f"{owner.span_id:016x}"
+        return attributes
+
+    def conclude(self, error: BaseException | None, interrupted: bool) -> None:
+        given, sighting = self._read(), self.sighting
+        if sighting is not None and sighting.kind == names.EXECUTE_TOOL:
+            if self._owner is None and not self.is_counted and self.run is not None:
+                self.run.ledger.admit_tool_call(enforce=False)
+        elif self._owner is None or self._informs_layer:
+            if sighting is not None or (given.is_run and usage_in(given.attributes)):
+                self._count_model_call(given)
+        if self._owner is not None:
+            self._as_repeat(given.attributes, self._owner)
+        if given.is_run and self.run is not None:
+            totals = self.run.close()
+            self.attributes |= totals if self._has_totals else {}
+
+    def _count_model_call(self, given: Span) -> None:
+        get = given.attributes.get
+        exchange = Exchange({"model": get(names.REQUEST_MODEL)})
+        exchange.operation = get(names.OPERATION, names.CHAT)
+        exchange.response_id, exchange.response_model = (
+            get(names.RESPONSE_ID),
+            get(names.RESPONSE_MODEL),
+        )
+        exchange.reported_cost = given.attributes.pop(names.COST_USD, None)
+        provider = get(names.PROVIDER)
+        call = ModelCall(
+            self, exchange, Server(provider and provider_named(provider)), Vantage.CLIENT
+        )
+        call.take_stated(Usage.from_attributes(given.attributes))
+        if given.error is not None:
+            exchange.error = "", given.error
+        sighting = self.sighting or Sighting(names.CHAT, None, ("agent",))
+        sighting.provider = self.span and not self._stands_in and self.span.route.provider
+        if call.admit(sighting, enforce=False):
+            call.end()
+        if call.charge is not None and call.charge.cost_usd is not None:
+            given.attributes[names.COST_USD] = call.charge.cost_usd
+
+    def deliver(self, span: OpenSpan, finished: Span) -> None:
+        given, pipeline = self._read(), span.pipeline
+        if self.outer is None and not (self._has_children or dialects.is_genai(given.attributes)):
+            return  # only its name was like a GenAI span's
+        if not pipeline.capture_content:
+            drop_content(given)
+        theirs = clean_span(given, self.cleaner, self.known_secrets, MAX_TEXT_LEN)
+        # A `@tool` of ours may have shared the span, and seen an error that the library caught.
+        error = theirs.error if finished.error is None else finished.error
+        finished = replace(
+            finished,
+            name=theirs.name,
+            attributes=theirs.attributes | finished.attributes,
+            events=theirs.events or finished.events,
+            error=error,
+            scope=theirs.scope,
+            links=theirs.links,
+            marked_ok=theirs.marked_ok and error is None,
+        )
+        span.is_exported_by_its_library = not self._stands_in
+        super().deliver(span, finished)

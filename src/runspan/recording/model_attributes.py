@@ -1,0 +1,84 @@
+"""A model call's request and reply, as the clean attributes of its span."""
+
+import math
+from typing import Any
+
+from runspan import conventions as names
+from runspan.redaction.values import Cleaner
+from runspan.spans import Attributes
+from runspan.wire.exchange import Exchange
+from runspan.wire.hosts import Server
+
+_MAX_LISTED = 128
+
+
+def request_attributes(
+    exchange: Exchange, settings: dict[str, Any], server: Server, cleaner: Cleaner
+) -> Attributes:
+    attributes, identifier = _plain(settings, cleaner), cleaner.identifier
+    attributes[names.OPERATION] = exchange.operation
+    if (model := exchange.model()) and isinstance(model, str):
+        attributes[names.REQUEST_MODEL] = identifier(model)
+    if server.provider:
+        attributes[names.PROVIDER] = identifier(server.provider)
+    if server.address:
+        attributes[names.SERVER_ADDRESS] = identifier(server.address)
+    if server.port:
+        attributes[names.SERVER_PORT] = server.port
+    if exchange.is_streamed():
+        attributes[names.REQUEST_STREAM] = True
+    if (messages := exchange.message_count()) is not None:
+        attributes[names.MESSAGE_COUNT] = messages
+    if tools := exchange.offered_tools():
+        attributes[names.OFFERED_TOOLS] = _texts(tools, cleaner)
+    return attributes
+
+
+def reply_attributes(exchange: Exchange, cleaner: Cleaner) -> Attributes:
+    """All but its usage and content."""
+    attributes = _plain(exchange.details, cleaner) if exchange.details else {}
+    if type(exchange.response_id) is str and exchange.response_id:
+        attributes[names.RESPONSE_ID] = cleaner.unique_identifier(exchange.response_id)
+    if type(exchange.response_model) is str and exchange.response_model:
+        attributes[names.RESPONSE_MODEL] = cleaner.identifier(exchange.response_model)
+    reasons = exchange.finish_reasons
+    if texts := _texts([reasons[choice] for choice in sorted(reasons, key=str)], cleaner):
+        attributes[names.FINISH_REASONS] = texts
+    if tools := exchange.called_tools():
+        attributes[names.CALLED_TOOLS] = _texts(tools, cleaner)
+    return attributes
+
+
+def span_name(attributes: Attributes) -> str:
+    return f"{attributes[names.OPERATION]} {attributes.get(names.REQUEST_MODEL, '')}".rstrip()
+
+
+def _plain(values: dict[str, Any], cleaner: Cleaner) -> Attributes:
+    """Those of `values` that are text, numbers or lists of text, and not such as `NOT_GIVEN`."""
+    plain: Attributes = {}
+    for name, value in values.items():
+        if value is None:
+            continue
+        if (kind := type(value)).__module__ == "numpy":
+            kind = type(value := cleaner.value(value))
+        if kind is str:
+            plain[name] = cleaner.identifier(value)
+        elif (kind is float and math.isfinite(value)) or (kind is int and abs(value) < 2**63):
+            plain[name] = float(value) if name in names.FRACTIONAL_SETTINGS else value
+        elif kind in (list, tuple) and (texts := _texts(value, cleaner)):
+            plain[name] = texts
+    return plain
+
+
+def _texts(values: Any, cleaner: Cleaner) -> tuple[str, ...]:
+    return tuple([cleaner.name(value) for value in values[:_MAX_LISTED] if isinstance(value, str)])
+
+
+def http_status(error: BaseException) -> int | None:
+    """The status of a refused request, wherever the SDK keeps it."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore
+        candidates = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
+    else:
+        candidates = [getattr(error, "status_code", None), getattr(error, "code", None)]
+    return next((code for code in candidates if type(code) is int and 400 <= code < 600), None)

@@ -1,0 +1,79 @@
+"""Masks and bounds a span whose values runspan did not set itself."""
+
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from runspan import conventions as names
+from runspan.redaction.values import Cleaner
+from runspan.spans import Attributes, Scope, Span, SpanEvent
+
+MAX_TEXT_LEN = 16_384
+"""Of one text in a prompt or reply."""
+MAX_ATTRIBUTE_LEN = 131_072
+
+_OURS = ("gen_ai.", "runspan.")
+_CONTENT = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS)
+_LIMITS = dict.fromkeys(
+    (*_CONTENT, names.TOOL_DEFINITIONS, names.EXCEPTION_STACKTRACE), MAX_TEXT_LEN
+)
+# These are cut as they are on our own spans.
+_LIMITS |= dict.fromkeys((names.TOOL_ARGUMENTS, names.TOOL_RESULT, names.RETRIEVAL_QUERY), 0)
+_NAMES = frozenset(
+    {names.OPERATION, names.PROVIDER, names.AGENT_NAME, names.TOOL_NAME, names.ERROR_TYPE}
+    | {names.STATUS, names.STEP_TYPE, names.USER_ID, names.CONVERSATION_ID, names.RUN_GROUP_ID}
+)
+_IDS = frozenset({names.REQUEST_MODEL, names.RESPONSE_MODEL, names.RESPONSE_ID, names.TOOL_CALL_ID})
+_KEPT = frozenset({names.RUN_ID, names.ROOT_RUN_ID, names.PARENT_RUN_ID, "http.route"})
+
+
+def clean_span(span: Span, cleaner: Cleaner, known: set[str], limit: int = 0) -> Span:
+    """A copy, with text cut at `limit` or the cleaner's own, whichever is longer.
+
+    `known` gathers the values under secret names, to be masked wherever else they turn up.
+    """
+
+    def clean(attributes: Attributes) -> Attributes:
+        cleaned: Attributes = {}
+        for key, value in attributes.items():
+            cleaned |= _clean(key, value, cleaner, known, _LIMITS.get(key, limit))
+        return cleaned
+
+    name = cleaner.name
+    return replace(
+        span,
+        name=name(span.name),
+        attributes=clean(span.attributes),
+        events=tuple(
+            SpanEvent(name(what), at, clean(details)) for what, at, details in span.events
+        ),
+        links=tuple(
+            link._replace(attributes=clean(link.attributes), trace_state=name(link.trace_state))
+            for link in span.links
+        ),
+        error=span.error and cleaner.text(span.error, max(limit, cleaner.max_len), tuple(known)),
+        trace_state=span.trace_state and name(span.trace_state),
+        resource=clean(span.resource),
+        scope=span.scope and Scope(*map(name, span.scope)),
+    )
+
+
+def _clean(key: str, value: Any, cleaner: Cleaner, known: set[str], limit: int) -> Attributes:
+    kind, limit = type(value), max(limit, cleaner.max_len)
+    if key in _KEPT or (kind in (int, float) and key.startswith(_OURS)):
+        return {key: value}
+    if kind is str and (key in _NAMES or key in _IDS):
+        return {key: cleaner.name(value) if key in _NAMES else cleaner.identifier(value)}
+    # JSON text is cleaned as what it holds, so that its keys are judged and it stays valid.
+    is_json = kind is str and key.startswith(_OURS) and value.startswith(("{", "["))
+    try:
+        value = orjson.loads(value) if is_json else value
+    except orjson.JSONDecodeError:
+        is_json = False
+    characters = MAX_ATTRIBUTE_LEN if limit >= MAX_TEXT_LEN else None
+    given = {key: list(value) if kind is tuple else value}
+    ((key, value),) = cleaner.value(given, limit=limit, characters=characters, known=known).items()
+    if is_json:
+        return {key: orjson.dumps(value).decode()}
+    return {key: tuple(value) if kind is tuple and type(value) is list else value}
