@@ -338,3 +338,16 @@ def test_handing_over_to_the_parent_graph_is_no_failure(spans):
     graph_of(graph_of(leave), after).invoke(QUESTION)
     assert "graph_node after" in [span.name for span in spans.all]
     assert {span.status for span in spans.all} == {"success"}
+
+
+def test_a_pause_through_our_own_tool_step_and_run_is_no_failure(spans):
+    @runspan.run("inner")
+    @runspan.tool
+    def approve():
+        with runspan.step("asking"):
+            return interrupt("May I?")
+
+    graph = StateGraph(MessagesState).add_node("ask", lambda _: approve()).set_entry_point("ask")
+    graph.compile(checkpointer=InMemorySaver()).invoke(QUESTION, {"configurable": {"thread_id": 1}})
+
+    assert [span.status for span in spans.all[:4]] == ["interrupted"] * 4

@@ -39,6 +39,12 @@ server.run()
 """
 
 
+@pytest.fixture(autouse=True)
+def forget_provider(monkeypatch):
+    """The SDK's tracer remembers the provider of an earlier test."""
+    monkeypatch.setattr("mcp.shared._otel._tracer._real_tracer", None)
+
+
 def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 

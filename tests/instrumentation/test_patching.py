@@ -92,7 +92,7 @@ def test_with_export_off_calls_work_and_limits_hold(model_server, monkeypatch, s
     assert backend.spans == []
 
 
-def test_nothing_keeps_an_abandoned_stream_or_its_call(model_server, tracer, monkeypatch):
+def test_nothing_keeps_an_abandoned_stream_or_its_call(model_server, tracer, monkeypatch, request):
     calls, begin = weakref.WeakSet(), ModelCall.track
     monkeypatch.setattr(ModelCall, "track", lambda call: (calls.add(call), begin(call)))
     model_server.replies(chat_stream())

@@ -105,8 +105,9 @@ def test_the_peers_spans_survive_in_their_trace(alone, together):
 @cases(AS_SET_UP)
 def test_the_peers_spans_keep_their_attributes(alone, together):
     lost = attribute_names(alone.peer_spans) - attribute_names(together.peer_spans)
-    # runspan carries the trace into the pool, so the job has a parent that it lacks otherwise.
-    del lost["pool job", "langfuse.internal.is_app_root"]
+    # runspan carries the trace into threads, so a job has a parent that it lacks otherwise.
+    for job in ("pool job", "thread job"):
+        del lost[job, "langfuse.internal.is_app_root"]
     assert not lost
 
 
@@ -117,7 +118,8 @@ def test_sentry_keeps_its_usage(together):
 
 @cases(ALL, only=[*WITHOUT_PROVIDER, COMMAND])
 def test_the_peers_spans_are_among_the_runs_own(peer, together):
-    expected = {"thread job", "pool job", *PEERS[peer].shows}
+    # A framework's agent is a nested run, which keeps its spans itself.
+    expected = {"thread job", "pool job", *PEERS[peer].shows * (peer != "pydantic-ai")}
     assert expected <= set(together.report["runs"]["answer"]["spans"])
 
 

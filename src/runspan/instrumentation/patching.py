@@ -104,9 +104,9 @@ def covering_instance(name: str, patch: Patch) -> Wrap:
     def wrap(method: Any) -> Any:
         @functools.wraps(method)
         def covered(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            theirs = vars(instance).get(name)
-            if hasattr(theirs, "__wrapped__") and not _has_ours(_layers(theirs), patch):
-                vars(instance)[name] = MethodType(_proxy(_as_method(theirs), patch), instance)
+            if (theirs := vars(instance).get(name)) is not None:
+                if _is_librarys(layers := _layers(theirs), patch) and not _has_ours(layers, patch):
+                    vars(instance)[name] = MethodType(_proxy(_as_method(theirs), patch), instance)
             return method(instance, *args, **kwargs)
 
         return covered
@@ -158,8 +158,7 @@ def _cover(owner: Any, name: str, patch: Patch) -> None:
         top = inspect.getattr_static(owner, name)
         layers = _layers(top)
         # A later stranger may be calling our wrapper in a way that we cannot see.
-        is_librarys = _package_of(layers[-1].__module__) == _package_of(patch.module)
-        is_stranger = (owner, name, patch) in _sites and not is_librarys
+        is_stranger = (owner, name, patch) in _sites and not _is_librarys(layers, patch)
         is_mock = hasattr(layers[-1], "assert_called")
         if not (is_stranger or is_mock or _has_ours(layers, patch)):
             # Another class's wrappers are that class's to keep.
@@ -180,9 +179,7 @@ def _proxy(function: Any, patch: Patch) -> Any:
 
 
 def _has_ours(layers: list[Any], patch: Patch) -> bool:
-    # A bound proxy keeps its attributes on the one that it came from.
-    proxies = (getattr(layer, "_self_parent", None) or layer for layer in layers)
-    return any(getattr(proxy, "maker", None) is patch for proxy in proxies)
+    return any(getattr(layer, "maker", None) is patch for layer in layers)
 
 
 def _as_method(bound: Any) -> Any:
@@ -190,8 +187,9 @@ def _as_method(bound: Any) -> Any:
     return lambda _, /, *args, **kwargs: bound(*args, **kwargs)
 
 
-def _package_of(module: str | None) -> str:
-    return str(module).partition(".")[0]
+def _is_librarys(layers: list[Any], patch: Patch) -> bool:
+    """Whether the innermost function is the library's own, and not someone's replacement."""
+    return str(layers[-1].__module__).split(".")[0] == patch.module.split(".")[0]
 
 
 def _subclasses(kind: type) -> list[type]:

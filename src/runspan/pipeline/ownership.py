@@ -59,16 +59,17 @@ class Sighting:
         if self.kind != inner.kind or self.kind != names.EXECUTE_TOOL:
             return self.kind == inner.kind
         observer = inner.observers[0]
-        if observer in self.observers:  # the tool has called itself
-            return False
-        is_prefixed = observer.startswith(MCP) and f"{self.subject}".endswith(f"_{inner.subject}")
-        return self.subject == inner.subject or is_prefixed
+        if not observer.startswith(MCP):  # the same observer twice means that a tool calls itself
+            return self.subject == inner.subject and observer not in self.observers
+        # MCP carries a call, perhaps in several rounds. A server's own call onward is another.
+        is_onward = self.observers[0].endswith("SERVER") and not observer.endswith("SERVER")
+        return f"_{self.subject}".endswith(f"_{inner.subject}") and not is_onward
 
     def coincides_with(self, other: Sighting) -> bool:
         """Whether `other`, whose tracer left it beside this one in the tree, is the same call."""
         mine, theirs = str(self.subject), str(other.subject)
         is_alike = mine == theirs or (self.kind != names.EXECUTE_TOOL and mine in theirs)
-        if not is_alike or (self.kind, self.root_run_id) != (other.kind, other.root_run_id):
+        if not is_alike or self.kind != other.kind:
             return False
         if self.output_tokens and other.output_tokens not in (None, self.output_tokens):
             return False
@@ -76,7 +77,7 @@ class Sighting:
         if self.response_id and other.response_id:  # Logfire reports a stream again once it is over
             return self.response_id == other.response_id and observer != self.observers[0]
         overlaps = self.start_ns <= other.end_ns and other.start_ns <= (self.end_ns or other.end_ns)
-        return overlaps and observer not in self.observers
+        return overlaps and self.root_run_id == other.root_run_id and observer not in self.observers
 
     def join(self, other: Sighting) -> None:
         self.observers += other.observers

@@ -19,7 +19,7 @@ from runspan.recording.model_attributes import (
     request_attributes,
     span_name,
 )
-from runspan.recording.step import Step, recent_calls
+from runspan.recording.step import Step
 from runspan.redaction.values import remember_secret
 from runspan.spans import Attributes
 from runspan.usage.prices import CATALOGUE, Price
@@ -263,10 +263,8 @@ class ModelCall(Step):
         if self.inner is not None:
             self._absorb(self.inner)
         exchange, sighting = self.exchange, self.sighting
-        if sighting.start_ns:  # another tracer may be about to report this call too
-            sighting.end_ns, sighting.response_id = time.time_ns(), exchange.response_id
-            sighting.output_tokens = exchange.usage.output_tokens if exchange.usage else None
-            recent_calls.append(sighting)
+        sighting.response_id = exchange.response_id
+        sighting.output_tokens = exchange.usage.output_tokens if exchange.usage else None
         if exchange.error is not None:
             self._remember_key()
         if self._layer is not None:

@@ -35,7 +35,7 @@ _DEFAULT_CLEANER = Cleaner()
 _open_steps: dict["Step", None] = {}
 
 recent_calls: deque[Sighting] = deque(maxlen=256)
-"""The latest calls to start or end while another library had a span open."""
+"""The latest calls to start or end, one of which another tracer may be about to report."""
 
 
 class Reader(NamedTuple):
@@ -155,10 +155,10 @@ class Step(Frame):
     def become_call(self, sighting: Sighting) -> None:
         """Say that this step is a model or tool call, to other libraries' spans too."""
         self.call, self.sighting = self, sighting
+        sighting.start_ns = sighting.start_ns or time.time_ns()
+        sighting.root_run_id = self.run.root.run_id if self.run else None
+        recent_calls.append(sighting)
         if foreign_frames:
-            sighting.start_ns = sighting.start_ns or time.time_ns()
-            sighting.root_run_id = self.run.root.run_id if self.run else None
-            recent_calls.append(sighting)
             self.note_call(sighting)
 
     def become_boundary(self, *, sealed: bool = False) -> None:
@@ -237,6 +237,9 @@ class Step(Frame):
         end_ns = end_ns or max(time.time_ns(), span.start_ns + 1 if span else 0)
         if error is not None and is_interruption(error):
             error, interrupted = None, type(error).__name__ != _HANDOVER
+        if (sighting := self.sighting) is not None and not self.is_foreign:
+            sighting.end_ns = time.time_ns()
+            recent_calls.append(sighting)
         try:
             if interrupted:
                 self.attributes[names.STATUS] = names.INTERRUPTED

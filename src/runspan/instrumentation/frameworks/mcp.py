@@ -11,9 +11,10 @@ from typing import Any
 from opentelemetry.context import Context
 
 from runspan import conventions as names
+from runspan.exporters.otel import application_provider
 from runspan.instrumentation.driver import layers
 from runspan.instrumentation.frameworks.steps import framework_step
-from runspan.instrumentation.patching import Patch, Wrap
+from runspan.instrumentation.patching import Patch
 from runspan.pipeline.ownership import MCP, Sighting
 from runspan.recording.carriers import headers_for, read_headers, trace_headers
 from runspan.recording.context import NOWHERE, Frame, Resumable, current_frame
@@ -21,7 +22,7 @@ from runspan.recording.step import Reader
 from runspan.recording.tools import ToolCall
 from runspan.usage.tokens import as_dict
 
-_SERVER = f"{MCP} server"
+_SERVER = f"{MCP} SERVER"
 
 
 def _read_result(call: ToolCall, result: Any) -> None:
@@ -39,14 +40,11 @@ def _read_result(call: ToolCall, result: Any) -> None:
 _tool_step = framework_step(Reader(_read_result))
 
 
-def _calling(observer: str) -> Wrap:
-    @_tool_step
-    def begin(
-        frame: Frame | None, _: Any, /, name: str, arguments: Any = None, *__: Any, **___: Any
-    ) -> ToolCall | None:
-        return ToolCall.begin(frame, name, arguments or {}, observer)
-
-    return begin
+@_tool_step
+def _called(
+    frame: Frame | None, _: Any, /, name: str, arguments: Any = None, *__: Any, **___: Any
+) -> ToolCall | None:
+    return ToolCall.begin(frame, name, arguments or {}, f"{MCP} CLIENT")
 
 
 def _carrying_trace(call_tool: Any) -> Any:
@@ -57,12 +55,15 @@ def _carrying_trace(call_tool: Any) -> Any:
     @functools.wraps(call_tool)
     async def call_with_trace(*args: Any, **kwargs: Any) -> Any:
         call, meta = current_frame(), kwargs.get("meta") or {}
-        if "traceparent" in meta:  # the SDK would replace the caller's own with the current span
-            with Resumable(call, Context()):
+        headers: dict[str, str] = {}
+        if isinstance(call, ToolCall) and (span := call.span) is not None:
+            headers = call.guarded(headers_for, span.exported_context or span.context, {}) or {}
+        is_callers = meta.get("traceparent") not in (None, headers.get("traceparent"))
+        if is_callers and application_provider() is None:
+            with Resumable(call, Context()):  # or the SDK would replace the caller's own
                 return await call_tool(*args, **kwargs)
-        if isinstance(call, ToolCall) and (span := call.span):
-            if headers := call.guarded(headers_for, span.exported_context or span.context, {}):
-                kwargs["meta"] = {**headers, **meta}
+        if headers:
+            kwargs["meta"] = headers | dict(meta)
         return await call_tool(*args, **kwargs)
 
     return call_with_trace
@@ -100,8 +101,8 @@ PATCHES = [
     Patch(
         "mcp.client.session",
         "ClientSession.call_tool",
-        layers(_calling(f"{MCP} session"), _carrying_trace),
+        layers(_called, _carrying_trace),
     ),
-    Patch("mcp.client.client", "Client.call_tool", _calling(f"{MCP} client"), since="2"),
+    Patch("mcp.client.client", "Client.call_tool", layers(_called, _carrying_trace), since="2"),
     Patch("mcp.server._otel", "OpenTelemetryMiddleware.__call__", _serving, since="2"),
 ]
