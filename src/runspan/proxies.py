@@ -8,7 +8,7 @@ from wrapt import FunctionWrapper
 
 
 class Proxy(FunctionWrapper):  # type: ignore[type-arg]
-    """Calls `replacement` in place of `original`, for as long as `enabled` says so.
+    """Calls `replacement` in place of `original`, for as long as `enabled` is true or None.
 
     It binds, copies and pickles as a function does. wrapt's own wrapper refuses the last two, and
     gives a new object at each look-up, so that Logfire would take it for a rival's patch.
@@ -22,7 +22,7 @@ class Proxy(FunctionWrapper):  # type: ignore[type-arg]
         self,
         original: Any,
         replacement: Callable[..., Any],
-        enabled: Callable[[], bool] | None = None,
+        enabled: Any = None,
     ) -> None:
         super().__init__(
             original, lambda _, __, args, kwargs: replacement(*args, **kwargs), enabled

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import orjson
+
 from runspan import conventions as names
 
 Attributes = dict[str, Any]
@@ -98,3 +100,11 @@ class Span:
 
 def resource_of(service: str | None) -> Attributes:
     return {names.SERVICE_NAME: service} if service else {}
+
+
+def parsed(value: Any) -> Any:
+    """What JSON text holds. Anything else, such as JSON that was cut short, stays as it is."""
+    try:
+        return orjson.loads(value) if isinstance(value, str) else value
+    except orjson.JSONDecodeError:
+        return value

@@ -97,6 +97,9 @@ def test_nothing_keeps_an_abandoned_stream_or_its_call(model_server, tracer, mon
     monkeypatch.setattr(ModelCall, "track", lambda call: (calls.add(call), begin(call)))
     model_server.replies(chat_stream())
     client = CHAT.connect(model_server.url)
+    # Collecting a dropped stream during a request can deadlock httpcore's pool, traced or not.
+    request.addfinalizer(gc.enable)
+    gc.disable()
     for read in range(20):
         stream = client.chat.completions.create(**GPT, stream=True)
         for _ in zip(range(read % 3), stream, strict=False):

@@ -126,6 +126,16 @@ def test_two_tracers_around_a_client_that_we_do_not_see_count_once(spans):
     assert (run.events[0]["purpose"], run.usage.total_tokens) == ("triage", 240)
 
 
+def test_a_call_by_a_tool_within_another_tracers_call_is_another(spans, model_server):
+    ask = runspan.tool(lambda: model_server.openai().chat.completions.create(**GPT))
+    with (
+        runspan.run("support") as run,
+        start("ask", CHATS["OpenInference"] | {"llm.model_name": "gpt-4.1"}),
+    ):
+        ask()
+    assert run.usage.total_tokens == 240
+
+
 def test_a_frameworks_agent_is_a_run_even_if_it_says_so_late(spans):
     with start("invoke_agent planner") as agent:
         agent.set_attribute("gen_ai.operation.name", "invoke_agent")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from runspan import process
@@ -178,8 +177,9 @@ class Ledger:
     def totals(self) -> Totals:
         """As they stand now, which is partial while a call is open."""
         spent, is_open = self._spent, self._in_flight > 0
-        usage = replace(spent.usage, partial=spent.usage.partial or is_open)
-        totals = replace(spent, usage=usage, cost_partial=spent.cost_partial or is_open)
+        usage = spent.usage + Usage(partial=is_open)
+        calls = spent.llm_calls, spent.tool_calls
+        totals = Totals(*calls, usage, spent.cost, spent.cost_partial or is_open)
         # Nothing was spent, which is not the same as unknown. Embeddings have no output.
         if not usage.partial:
             usage.input_tokens = usage.input_tokens or 0

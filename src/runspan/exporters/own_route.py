@@ -47,7 +47,8 @@ class OwnRoute(Route):
     def __init__(self, owner: object, scope_name: str, *, console: bool) -> None:
         super().__init__()
         self._console, self._sampler = console, chosen_sampler()
-        self.exported, self.has_default_sampler = owner is not None, self._sampler is None
+        self.exported = owner is not None
+        self.has_default_sampler = self.exported and self._sampler is None
         if owner is not None:
             from runspan.otlp.sender import OtlpSender
 

@@ -44,6 +44,15 @@ class LiveSpan:
             or held.links
         )
 
+    def without_its_start(self, held: Span) -> Span:
+        """What the application has written, given all that the provider's span holds."""
+        start = self.started_with
+        held.attributes = {
+            key: new for key, new in held.attributes.items() if start.get(key) != new
+        }
+        held.scope = None
+        return held
+
     def end(self, span: Span, written: Span | None = None) -> None:
         """Add what it lacks of `span`. It has what the application has `written` already."""
         live, had = self.span, self.attributes
@@ -56,7 +65,7 @@ class LiveSpan:
             live.add_event(event.name, event.attributes, event.time_ns)
         if span.error is not None:
             live.set_status(StatusCode.ERROR, span.error)
-        if span.name != (written.name if written else self.name):
+        if span.name != self.name and (written is None or written.name == self.name):
             live.update_name(span.name)
         live.end(span.end_ns)
 

@@ -13,7 +13,7 @@ from runspan.guard import contain
 from runspan.instrumentation.patching import Wrap
 from runspan.recording import context
 from runspan.recording.context import Frame, current_frame
-from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.model_call import ModelCall, is_request
 from runspan.recording.step import Reader, Step, refusal_at
 from runspan.recording.tools import ToolCall
 from runspan.recording.wrapping import traced
@@ -95,11 +95,6 @@ def observing(applies: Callable[[Any], bool], observe: Callable[..., Any]) -> Wr
         return lambda result: (step.guarded(after, result), result)[1]
 
     return _hooked(before)
-
-
-def is_request(step: object) -> bool:
-    """Whether `step` is a request that an SDK is making."""
-    return isinstance(step, ModelCall) and step.vantage is Vantage.WIRE and not step.ended
 
 
 in_request = functools.partial(observing, is_request)

@@ -91,7 +91,7 @@ def is_installed() -> bool:
 def repair() -> None:
     """Wrap again what has been put back unwrapped, as by a mock or a tracer that has ended."""
     for (owner, name, patch), seen in list(_sites.items()) if _wanted else ():
-        if vars(owner).get(name) is not seen:
+        if owner.__dict__.get(name) is not seen:
             try:
                 _cover(owner, name, patch)
             except Exception as error:
@@ -174,7 +174,7 @@ def _cover(owner: Any, name: str, patch: Patch) -> None:
 def _proxy(function: Any, patch: Patch) -> Any:
     from runspan.proxies import Proxy
 
-    (ours := Proxy(function, patch.wrap(function), is_installed)).maker = patch
+    (ours := Proxy(function, patch.wrap(function), _wanted)).maker = patch
     return ours
 
 

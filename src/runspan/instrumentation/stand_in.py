@@ -15,9 +15,9 @@ from runspan.instrumentation.driver import adapting
 from runspan.instrumentation.patching import Patch
 from runspan.recording import context
 from runspan.recording.collector import Collector
-from runspan.recording.context import current_frame, innermost, open_frame
+from runspan.recording.context import current_frame, foreign_frames, innermost, open_frame
 from runspan.recording.foreign import ForeignStep, is_wanted
-from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.model_call import is_request
 from runspan.spans import Scope
 
 
@@ -38,24 +38,22 @@ def _collect(
     With `ids`, a provider's sampler has dropped the span, and only a GenAI one is wanted.
     """
     is_genai = dialects.may_be_genai(name, scope.name, attributes)
-    if not is_genai and ids is not None:
+    frame = current_frame()
+    if not is_genai and (ids is not None or (frame is None and not foreign_frames)):
         return None
     above = trace.get_current_span(context).get_span_context()
     parent = above if above.is_valid else None
-    place = open_frame(innermost(frame := current_frame(), parent))
-    if is_genai and isinstance(place, ModelCall) and place.vantage is Vantage.WIRE:
+    place = open_frame(innermost(frame, parent))
+    if is_genai and is_request(place):
         # An SDK's own span of the request would add nothing, and send our ids to its provider.
         return None if ids else trace.INVALID_SPAN
     ours = place.nearest_span if place is not None else None
     is_set_apart = parent is None and ours is not None and ours.route.visible and not is_genai
     if is_set_apart or not is_wanted(place, is_genai):
         return None
-    span = Collector(name, trace.INVALID_SPAN_CONTEXT)
-    span.kind, span.start_time, span.instrumentation_scope = (
-        kind,
-        start_time or time.time_ns(),
-        scope,
-    )
+    span = Collector(name, trace.INVALID_SPAN_CONTEXT, parent)
+    span.kind, span.instrumentation_scope = kind, scope
+    span.start_time = start_time or time.time_ns()
     span.set_attributes(attributes or {})
     for link in links or ():
         span.add_link(link.context, link.attributes)
@@ -68,8 +66,8 @@ def _collect(
 class _StandIn(trace.NoOpTracer):
     """The tracer of a library that has no provider. The spans that we do not want stay no-ops."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, name: str, version: str | None) -> None:
+        self._scope = Scope(name, version or "")
 
     def start_span(self, *args: Any, **kwargs: Any) -> trace.Span:
         try:
@@ -80,14 +78,19 @@ class _StandIn(trace.NoOpTracer):
         return span or super().start_span(*args, **kwargs)
 
 
-@adapting
-def _standing_in(tracer: Any, proxy: Any) -> Any:
-    if type(tracer) is not trace.NoOpTracer:
-        return tracer
-    if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        return tracer  # the application has chosen to record nothing
-    version = proxy._instrumenting_library_version
-    return _StandIn(Scope(proxy._instrumenting_module_name, version or ""))
+_stand_in = functools.lru_cache(maxsize=256)(_StandIn)
+
+
+def _standing_in(tracer_of: Any) -> Any:
+    @functools.wraps(tracer_of)
+    def tracer(proxy: Any) -> Any:
+        # A no-op tracer that is not the proxy's own is the application's choice.
+        if (found := tracer_of(proxy)) is not getattr(proxy, "_noop_tracer", None):
+            return found
+        name = getattr(proxy, "_instrumenting_module_name", "")
+        return _stand_in(name, getattr(proxy, "_instrumenting_library_version", ""))
+
+    return tracer
 
 
 @adapting

@@ -36,9 +36,6 @@ class _Loan(Frame):
     def stale(self) -> bool:  # type: ignore[override]
         return not self._lender.is_entered if self.run is None else self.run.ended
 
-    def note_call(self, sighting: Any) -> None:
-        self._lender.note_call(sighting)
-
 
 class _LentContext(Context):
     """OpenTelemetry's context in such a thread. It reads as empty once the loan is over."""

@@ -33,13 +33,12 @@ class Collector(trace.Span):
     instrumentation_scope: Any = None
     start_time = end_time = 0
     has_been_written_to = False
-    exported_context: SpanContext | None = None
-    """The nearest span that a backend has."""
     on_end: Callable[[], object] | None = None
     """None on the span of a step of ours, which only that step may end."""
 
-    def __init__(self, name: str, context: SpanContext) -> None:
-        self.name, self.context = name, context
+    def __init__(self, name: str, context: SpanContext, exported: SpanContext | None) -> None:
+        """`exported` is the nearest span that a backend has."""
+        self.name, self.context, self.exported_context = name, context, exported
         self.attributes: dict[str, Any] = {}
 
     def get_span_context(self) -> SpanContext:

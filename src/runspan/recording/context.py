@@ -73,10 +73,8 @@ class Frame:
     def refresh(self) -> None:
         """Called before anything starts in another library's span, which may have changed."""
 
-    def note_call(self, sighting: Sighting) -> None:
-        """Tell other libraries' spans around this frame that a call has started beneath them."""
-        if self.outer is not None:
-            self.outer.note_call(sighting)
+    def note_call(self, sighting: Sighting, *, is_direct: bool) -> None:
+        """Called as a call starts beneath this frame, directly if no tool or run lies between."""
 
     def enter(self) -> None:
         if context_is_unsafe():

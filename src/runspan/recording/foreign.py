@@ -1,6 +1,5 @@
 """Other libraries' OpenTelemetry spans, as steps of the run that they start in."""
 
-from dataclasses import replace
 from typing import Any
 
 from opentelemetry.trace import SpanContext
@@ -12,8 +11,8 @@ from runspan.pipeline.intake import drop_content, normalise, span_of
 from runspan.pipeline.ownership import Sighting, usage_in
 from runspan.recording import context
 from runspan.recording.context import Frame, current_frame, foreign_frames, innermost, open_frame
-from runspan.recording.model_call import ModelCall, Vantage
-from runspan.recording.open_span import OpenSpan
+from runspan.recording.model_call import ModelCall, Vantage, is_request
+from runspan.recording.open_span import route_under
 from runspan.recording.run_state import RunState
 from runspan.recording.step import Step, recent_calls
 from runspan.redaction.spans import clean_span
@@ -71,7 +70,7 @@ class ForeignStep(Step):
     """The call that this span repeats."""
     _informs_layer = False
     """It has the counts of a call that a layer of ours around it owns."""
-    _has_children = _has_totals = False
+    _has_children = _is_run = _has_totals = False
 
     def __init__(
         self,
@@ -85,34 +84,23 @@ class ForeignStep(Step):
         super().__init__(outer)
         self.base, self.source, self._stands_in = base, source, ids is None
         self._beneath: dict[str, Sighting] = {}
-        around = self.call
-        is_wire = isinstance(around, ModelCall) and around.vantage is Vantage.WIRE
-        self._wire = around.sighting if around and is_wire and not around.ended else None  # type: ignore[attr-defined]
-        if self.records:
-            self._open_span(parent, ids)
-        self.ids: SpanContext = ids or (self.span.context if self.span else context_under(parent))
+        """The first call of each kind directly within it, and under "" the first of any model."""
+        self._request = self.call.sighting if self.call and is_request(self.call) else None
+        if self.pipeline is not None and self.records:
+            above, self.kind = self.nearest_span, source.kind.name
+            route = route_under(above, self.pipeline)
+            if ids is not None and route.visible and route.provider is None:
+                route = self.pipeline.begin_trace()  # the provider was set in the middle of a run
+            # Its library could not see our span, which is its parent in our sinks all the same.
+            if above is not None and not (above.route.visible and (parent or ids)):
+                parent = above.context
+                ids = ids and SpanContext(parent.trace_id, ids.span_id, False, ids.trace_flags)
+            name = self.cleaner.name(source.name)
+            self.start_span(route, name, {}, source.start_time, parent, ids)
+        self.ids: SpanContext = self.span.context if self.span else ids or context_under(parent)
         self.track()
         foreign_frames[self.ids.span_id] = self
         self._recognise()
-
-    def _open_span(self, parent: SpanContext | None, ids: SpanContext | None) -> None:
-        source, above = self.source, self.nearest_span
-        self.kind = source.kind.name
-        span = self.new_span(self.cleaner.name(source.name), {}, source.start_time)
-        # Its library could not see our span, which is its parent in our sinks all the same.
-        if above is not None and not (above.route.visible and (parent or ids)):
-            parent = above.context
-            ids = ids and SpanContext(parent.trace_id, ids.span_id, False, ids.trace_flags)
-        if ids is None:
-            span.start(parent, above)
-        else:
-            if span.route.visible and span.route.provider is None:  # the provider was set mid-run
-                span.route = span.pipeline.begin_trace()
-            span.adopt(ids, parent, above)
-        self.own(span)
-
-    def otel_context(self) -> None:
-        return None
 
     def refresh(self) -> None:
         self._recognise()
@@ -140,11 +128,13 @@ class ForeignStep(Step):
             run.attributes.setdefault(names.CONVERSATION_ID, self.cleaner.name(conversation))
         self.attributes |= run.attributes | run.identify(name)
         self.call, self.known_secrets = None, run.known_secrets
-        self._has_totals = not self._has_children  # else its totals would lack their calls
+        self._is_run, self._has_totals = True, not self._has_children  # else they lack calls
 
-    def note_call(self, sighting: Sighting) -> None:
-        self._beneath.setdefault(sighting.kind, sighting)
-        super().note_call(sighting)
+    def note_call(self, sighting: Sighting, *, is_direct: bool) -> None:
+        if sighting.kind != names.EXECUTE_TOOL:
+            self._beneath.setdefault("", sighting)
+            if is_direct:
+                self._beneath.setdefault(sighting.kind, sighting)
 
     def ending(self) -> Attributes | None:
         """End the step. Returns what the provider's span should hold instead, if anything."""
@@ -163,10 +153,11 @@ class ForeignStep(Step):
             self._given = given = normalise(span_of(self.source))
             self._recognise(given)
             foreign_frames.pop(self.ids.span_id, None)
-            if self.sighting is not None and (sighting := Sighting.of(given)) is not None:
-                sighting.observers, sighting.span_id = self.sighting.observers, self.ids.span_id
+            before, self.sighting = self.sighting, Sighting.of(given)
+            if (sighting := self.sighting) is not None:
+                sighting.observers = before.observers if before else sighting.observers
+                sighting.span_id = self.ids.span_id
                 sighting.root_run_id = self.run.root.run_id if self.run else None
-                self.sighting = sighting
             self._owner = self._owner or self._find_owner(given)
             if self._owner is not None and self.sighting is not None:
                 self._owner.join(self.sighting)
@@ -175,13 +166,13 @@ class ForeignStep(Step):
     def _find_owner(self, given: Span) -> Sighting | None:
         beneath, sighting = self._beneath, self.sighting
         if sighting is None:  # an agent or a chain, whose usage is a sum
-            return beneath.get(names.CHAT) or beneath.get(names.EMBEDDINGS)
+            return beneath.get("")
         if self.is_counted:
             return None
-        if sighting.kind != names.EXECUTE_TOOL and sighting.kind in beneath:
+        if sighting.kind in beneath:
             return beneath[sighting.kind]
-        if self._wire is not None and self._wire.encloses(sighting):
-            return self._wire
+        if self._request is not None and self._request.encloses(sighting):
+            return self._request
         for other in reversed(recent_calls.copy()):
             if other.coincides_with(sighting):
                 return other
@@ -209,23 +200,25 @@ class ForeignStep(Step):
                 self._count_model_call(given)
         if self._owner is not None:
             self._as_repeat(given.attributes, self._owner)
-        if given.is_run and self.run is not None:
+        if self._is_run and self.run is not None:
             totals = self.run.close()
             self.attributes |= totals if self._has_totals else {}
+        if self.outer is None and not (self._has_children or dialects.is_genai(given.attributes)):
+            self.owns_span = False  # only its name was like a GenAI span's
+        elif (span := self.span) is not None:
+            if not span.pipeline.capture_content:
+                drop_content(given)
+            span.written = clean_span(given, self.cleaner, self.known_secrets, MAX_TEXT_LEN)
 
     def _count_model_call(self, given: Span) -> None:
         get = given.attributes.get
         exchange = Exchange({"model": get(names.REQUEST_MODEL)})
         exchange.operation = get(names.OPERATION, names.CHAT)
-        exchange.response_id, exchange.response_model = (
-            get(names.RESPONSE_ID),
-            get(names.RESPONSE_MODEL),
-        )
+        exchange.response_id = get(names.RESPONSE_ID)
+        exchange.response_model = get(names.RESPONSE_MODEL)
         exchange.reported_cost = given.attributes.pop(names.COST_USD, None)
-        provider = get(names.PROVIDER)
-        call = ModelCall(
-            self, exchange, Server(provider and provider_named(provider)), Vantage.CLIENT
-        )
+        server = Server(provider_named(get(names.PROVIDER, "")) or None)
+        call = ModelCall(self, exchange, server, Vantage.CLIENT)
         call.take_stated(Usage.from_attributes(given.attributes))
         if given.error is not None:
             exchange.error = "", given.error
@@ -235,25 +228,3 @@ class ForeignStep(Step):
             call.end()
         if call.charge is not None and call.charge.cost_usd is not None:
             given.attributes[names.COST_USD] = call.charge.cost_usd
-
-    def deliver(self, span: OpenSpan, finished: Span) -> None:
-        given, pipeline = self._read(), span.pipeline
-        if self.outer is None and not (self._has_children or dialects.is_genai(given.attributes)):
-            return  # only its name was like a GenAI span's
-        if not pipeline.capture_content:
-            drop_content(given)
-        theirs = clean_span(given, self.cleaner, self.known_secrets, MAX_TEXT_LEN)
-        # A `@tool` of ours may have shared the span, and seen an error that the library caught.
-        error = theirs.error if finished.error is None else finished.error
-        finished = replace(
-            finished,
-            name=theirs.name,
-            attributes=theirs.attributes | finished.attributes,
-            events=theirs.events or finished.events,
-            error=error,
-            scope=theirs.scope,
-            links=theirs.links,
-            marked_ok=theirs.marked_ok and error is None,
-        )
-        span.is_exported_by_its_library = not self._stands_in
-        super().deliver(span, finished)

@@ -112,7 +112,7 @@ class ModelCall(Step):
     def admit(self, sighting: Sighting, *, enforce: bool) -> bool:
         """Join the layer around this call, or else count it. False if it is on the wire already."""
         layer = self.same_call(sighting)
-        if isinstance(layer, ModelCall) and layer.vantage is Vantage.WIRE:
+        if is_request(layer):
             return False
         self.become_call(sighting)
         sighting.refused = True  # until the limits have let it pass
@@ -337,3 +337,8 @@ class ModelCall(Step):
         if pipeline.capture_content and (messages := exchange.output_messages()):
             output = content.messages_json(messages, self.cleaner, self.known_secrets)
             attributes[names.OUTPUT_MESSAGES] = output
+
+
+def is_request(step: object) -> bool:
+    """Whether `step` is a request that an SDK is making."""
+    return isinstance(step, ModelCall) and step.vantage is Vantage.WIRE and not step.ended

@@ -15,6 +15,7 @@ from runspan.guard import warn_once
 from runspan.pipeline.delivery import Pipeline
 from runspan.pipeline.intake import span_of
 from runspan.recording.collector import MAX_EVENTS, Collector
+from runspan.recording.run_state import RunState
 from runspan.redaction.spans import clean_span
 from runspan.spans import Attributes, Span, SpanEvent
 
@@ -25,92 +26,56 @@ _NOT_SAMPLED = (
 
 
 class OpenSpan:
-    """Its name, attributes, events and error are set by a step, and must be clean already."""
+    """A span between its start and its end. What a step sets on it must be clean already."""
 
-    context: SpanContext
-    parent: SpanContext | None = None
-    exported_context: SpanContext | None = None
-    """The nearest span that a backend has: this one, if it is exported."""
-    route: Route
     live: Any = None
     """A `LiveSpan`, if the application's provider records it."""
     events: tuple[SpanEvent, ...] = ()
     error: str | None = None
-    is_exported_by_its_library = False
+    written: Span | None = None
+    """What the application, or the library that the span belongs to, has put on it, clean."""
     _collector: Collector | None = None
-    _written: Span | None = None
-    _first_name = ""
 
     def __init__(
         self,
         pipeline: Pipeline,
+        route: Route,
         name: str,
         kind: str,
         attributes: Attributes,
-        known_secrets: set[str],
+        start_ns: int,
+        parent: SpanContext | None,
         above: OpenSpan | None,
-        start_ns: int = 0,
+        ids: SpanContext | None = None,
     ) -> None:
-        """`above` is the nearest span that is recorded. Call `start` or `adopt` next."""
-        self.pipeline, self.name, self.kind, self.attributes = pipeline, name, kind, attributes
-        self.known_secrets = known_secrets
-        self.route = above.route if above and above.pipeline is pipeline else _begin(pipeline)
-        self.start_ns = start_ns or time.time_ns()
-
-    def choose_parent(
-        self, above: OpenSpan | None, remote: SpanContext | None, *, is_here: bool
-    ) -> SpanContext | None:
-        """`remote` is from trace headers. `is_here` says that the current span may be trusted."""
-        ours = None
-        if above is not None:
-            lacks_above = self.route.exported and above.route is not self.route
-            ours = above.exported_context if lacks_above else above.context
-        if remote is not None and (ours is None or ours.trace_id != remote.trace_id):
-            ours = remote
-        elif ours is not None and not (is_here and self.route.provider):
-            return ours
-        current = trace.get_current_span()
-        context = current.get_span_context()
-        if ours is None or ours is remote:  # a web framework's span of the request comes first
-            return context if context.is_valid and _in_trace(context, ours) else ours
-        # A provider may have a span in between that it has not told us of.
-        return context if current.is_recording() and _in_trace(context, ours) else ours
-
-    def start(self, parent: SpanContext | None, above: OpenSpan | None) -> None:
-        """Get ids from the route."""
-        redactor = self.pipeline.cleaner.redactor
-        try:
-            context, self.live = self.route.open(
-                self.name, self.kind, self.attributes, parent, self.start_ns, redactor
-            )
-        except Exception as error:  # in the application's sampler or processors
-            self.pipeline.contain("starting a span", error)
-            context = context_under(parent)
-        self.adopt(context, parent, above)
-        is_left_out = self.route.exported and parent and not context.trace_flags.sampled
-        if is_left_out and above is None and self.route.has_default_sampler:
-            warn_once(_NOT_SAMPLED)
-
-    def adopt(
-        self, context: SpanContext, parent: SpanContext | None, above: OpenSpan | None
-    ) -> None:
-        """Take the ids that have been given."""
-        self.context, self.parent = context, parent
-        if self.route.exported:
-            self.exported_context = context
-        else:
-            is_ours = above is not None and parent == above.context
-            self.exported_context = above.exported_context if above and is_ours else parent
+        """`above` is the nearest span that we record. With no `ids`, the route gives them."""
+        self.pipeline, self.route, self.kind, self.parent = pipeline, route, kind, parent
+        self.name = self._first_name = name
+        self.attributes, self.start_ns = attributes, start_ns or time.time_ns()
+        self._export = None if ids is None else HIDDEN.export  # a provider has it already
+        if ids is None:
+            redactor = pipeline.cleaner.redactor
+            try:
+                ids, self.live = route.open(name, kind, attributes, parent, self.start_ns, redactor)
+            except Exception as error:  # in the application's sampler or processors
+                pipeline.contain("starting a span", error)
+                ids = context_under(parent)
+            if above is None and parent and route.has_default_sampler:
+                if not ids.trace_flags.sampled:
+                    warn_once(_NOT_SAMPLED)
+        self.context = ids
+        self.exported_context: SpanContext | None = ids if route.exported else parent
+        """The nearest span that a backend has: this one, if it is exported."""
+        if not route.exported and above is not None and parent == above.context:
+            self.exported_context = above.exported_context
 
     def api_span(self) -> trace.Span | None:
         """What `trace.get_current_span()` should give inside it, if it should change."""
         if self.live is not None:
             return self.live.span  # type: ignore[no-any-return]
         if self._collector is None and self.route.visible:
-            self._collector = Collector(self.name, self.context)
+            self._collector = Collector(self.name, self.context, self.exported_context)
             self._collector.cleaner = self.pipeline.cleaner
-            self._collector.exported_context = self.exported_context
-            self._first_name = self.name
         return self._collector
 
     def add_event(self, name: str, attributes: Attributes, time_ns: int = 0) -> None:
@@ -136,43 +101,44 @@ class OpenSpan:
             parent_is_remote=parent is not None and parent.is_remote,
         )
 
-    def finish(self, end_ns: int) -> Span:
-        """The finished span, with what the application has written to it. `deliver` is next."""
-        span, self._written = self.snapshot(end_ns), self._take_written(end_ns)
-        if (written := self._written) is not None:
-            span.name = span.name if written.name == self._first_name else written.name
-            span.attributes |= written.attributes
-            span.events, span.links = written.events + span.events, written.links
-            span.marked_ok = written.marked_ok and span.error is None
-            if span.error is None and written.error is not None:
-                span.error = written.error
-                span.attributes.setdefault(names.ERROR_TYPE, "_OTHER")
+    def end(self, end_ns: int, run: RunState | None, known_secrets: set[str]) -> Span:
+        """Add what others have written to the span, and hand it to its run and its sinks."""
+        span, live, collector = self.snapshot(end_ns), self.live, self._collector
+        export, given = self._export, None
+        if live is not None:
+            if live.has_been_written_to():
+                given = live.without_its_start(span_of(live.readable))
+            export = partial(live.end, written=given)
+        elif collector is not None:
+            collector.end_time = end_ns
+            given = span_of(collector) if collector.has_been_written_to else None
+        if given is not None:
+            self.written = clean_span(given, self.pipeline.cleaner, known_secrets)
+        if self.written is not None:
+            self._merge(span, self.written)
+        if run is not None:
+            run.keep(span)
+        self.pipeline.deliver(span, self.route, export, run.agent if run else None)
         return span
 
-    def _take_written(self, end_ns: int) -> Span | None:
-        live, collector = self.live, self._collector
-        if collector is not None:
-            collector.end_time = end_ns
-        if live is not None and live.has_been_written_to():
-            written, self._first_name = span_of(live.readable), live.name
-            for key, value in live.started_with.items():
-                if written.attributes.get(key) == value:
-                    del written.attributes[key]
-        elif collector is not None and collector.has_been_written_to:
-            written = span_of(collector)
-        else:
-            return None
+    def _merge(self, span: Span, written: Span) -> None:
+        # The application has the last word on a span of ours, and we on a library's.
         written.attributes.pop(names.RUN_ID, None)
-        return clean_span(written, self.pipeline.cleaner, self.known_secrets)
+        span.attributes |= written.attributes | (span.attributes if written.scope else {})
+        span.name = span.name if written.name == self._first_name else written.name
+        # Where a `@tool` shares a library's span, both may have recorded the same exception.
+        span.events = written.events + (() if written.scope and written.events else span.events)
+        span.scope, span.links = written.scope, written.links
+        if span.error is None and written.error is not None:
+            span.error = written.error
+            span.attributes.setdefault(names.ERROR_TYPE, "_OTHER")
+        span.marked_ok = written.marked_ok and span.error is None
 
-    def deliver(self, span: Span, agent: str | None) -> None:
-        export = self.live and partial(self.live.end, written=self._written)
-        if self.is_exported_by_its_library:
-            export = HIDDEN.export
-        self.pipeline.deliver(span, self.route, export, agent)
 
-
-def _begin(pipeline: Pipeline) -> Route:
+def route_under(above: OpenSpan | None, pipeline: Pipeline) -> Route:
+    """The route of a span that starts beneath `above`. An outermost one chooses it anew."""
+    if above is not None and above.pipeline is pipeline:
+        return above.route
     route = pipeline.begin_trace()
     if route.visible and not route.exported:
         current = trace.get_current_span()
@@ -182,5 +148,21 @@ def _begin(pipeline: Pipeline) -> Route:
     return route
 
 
-def _in_trace(context: SpanContext, other: SpanContext | None) -> bool:
-    return other is None or other.trace_id == context.trace_id
+def choose_parent(
+    route: Route, above: OpenSpan | None, remote: SpanContext | None, *, is_here: bool
+) -> SpanContext | None:
+    """`remote` is from trace headers. `is_here` says that the current span may be trusted."""
+    ours = None
+    if above is not None:
+        lacks_above = route.exported and above.route is not route
+        ours = above.exported_context if lacks_above else above.context
+    if remote is not None and (ours is None or ours.trace_id != remote.trace_id):
+        ours = remote
+    elif ours is not None and not is_here:
+        return ours
+    # A web framework's span of the request comes before its headers. And a provider may have a
+    # span between two of ours that it has not told us of.
+    current = trace.get_current_span()
+    context = current.get_span_context()
+    is_fit = context.is_valid if ours is None or ours is remote else current.is_recording()
+    return context if is_fit and (ours is None or ours.trace_id == context.trace_id) else ours

@@ -13,13 +13,14 @@ from runspan import conventions as names
 from runspan import process
 from runspan.budget.limits import RunStopped
 from runspan.budget.refusals import Boundary, unwrapped
+from runspan.exporters.routes import Route
 from runspan.guard import contain
 from runspan.pipeline.delivery import Pipeline
 from runspan.pipeline.ownership import Sighting
 from runspan.recording import context
 from runspan.recording.carriers import read_headers, trace_headers
 from runspan.recording.context import Frame, current_frame, foreign_frames, innermost
-from runspan.recording.open_span import OpenSpan
+from runspan.recording.open_span import OpenSpan, choose_parent, route_under
 from runspan.redaction.errors import describe_error
 from runspan.redaction.values import Cleaner
 from runspan.spans import Attributes, Span
@@ -57,6 +58,7 @@ class Step(Frame):
     kind = "INTERNAL"
     span: OpenSpan | None = None
     """Its own, or that of an outer step which is the same call."""
+    owns_span = False
     finished: Span | None = None
     reader = Reader()
     source: Any = None
@@ -71,13 +73,15 @@ class Step(Frame):
     fields: dict[str, Any]
     """For `step()`, `emit()` and the like: the clean fields of its flat event."""
 
-    _owns_span = False
-
     def __init__(self, outer: Frame | None, pipeline: Pipeline | None = None) -> None:
         self._given_outer = outer
         self.nest_in(outer := innermost(outer))
         self.pipeline = pipeline or context.pipeline_for(outer)
-        self.records = self.pipeline is not None and not (self.muted or _is_hushed(outer))
+        self.records = self.pipeline is not None and not self.muted
+        if self.records and is_suppressed():
+            # Logfire suppresses instrumentation within its own span of a model call.
+            around = outer.sighting if outer is not None and outer.is_foreign else None
+            self.records = around is not None and around.kind != names.EXECUTE_TOOL
         self.cleaner = self.pipeline.cleaner if self.pipeline else _DEFAULT_CLEANER
         self.attributes: Attributes = {}
         self.known_secrets: set[str] = self.run.known_secrets if self.run else set()
@@ -106,28 +110,34 @@ class Step(Frame):
         if self.span is not None:  # it is shared
             self.attributes |= attributes
             return
-        above, span = self.nearest_span, self.new_span(name, attributes, start_ns)
+        above, pipeline = self.nearest_span, self.pipeline
+        assert pipeline is not None
+        route = route_under(above, pipeline)
         if above is None and remote is None:
-            remote = self._ask_for_caller(span.pipeline)
-        is_here = span.route.provider is not None and self._given_outer is current_frame()
-        span.start(span.choose_parent(above, remote, is_here=is_here), above)
-        self.own(span)
+            remote = self._ask_for_caller(pipeline)
+        is_here = route.provider is not None and self._given_outer is current_frame()
+        parent = choose_parent(route, above, remote, is_here=is_here)
+        self.start_span(route, name, attributes, start_ns, parent)
 
-    def new_span(self, name: str, attributes: Attributes, start_ns: int) -> OpenSpan:
+    def start_span(
+        self,
+        route: Route,
+        name: str,
+        attributes: Attributes,
+        start_ns: int,
+        parent: trace.SpanContext | None,
+        ids: trace.SpanContext | None = None,
+    ) -> None:
         assert self.pipeline is not None
-        if self.run is not None:
-            attributes = self.run.attributes | attributes
-        return OpenSpan(
-            *(self.pipeline, name, self.kind, attributes),
-            *(self.known_secrets, self.nearest_span, start_ns),
+        self.attributes = attributes = self.run.attributes | attributes if self.run else attributes
+        self.span = self.nearest_span = span = OpenSpan(
+            *(self.pipeline, route, name, self.kind, attributes),
+            *(start_ns, parent, self.nearest_span, ids),
         )
-
-    def own(self, span: OpenSpan) -> None:
-        self.span = self.nearest_span = span
-        self.attributes, self._owns_span = span.attributes, True
+        self.owns_span = True
         if self.sighting is not None:
             self.sighting.span_id = span.context.span_id
-            self.sighting.provider = span.live and span.route.provider
+            self.sighting.provider = span.live and route.provider
 
     def share(self, span: OpenSpan) -> None:
         """Write to the span of an outer step, which ends it."""
@@ -142,7 +152,7 @@ class Step(Frame):
         return None
 
     def otel_context(self) -> Context | None:
-        span = self.span.api_span() if self.span is not None and self._owns_span else None
+        span = self.span.api_span() if self.span is not None and self.owns_span else None
         return None if span is None else trace.set_span_in_context(span)
 
     def same_call(self, sighting: Sighting) -> "Step | None":
@@ -154,12 +164,14 @@ class Step(Frame):
 
     def become_call(self, sighting: Sighting) -> None:
         """Say that this step is a model or tool call, to other libraries' spans too."""
-        self.call, self.sighting = self, sighting
         sighting.start_ns = sighting.start_ns or time.time_ns()
         sighting.root_run_id = self.run.root.run_id if self.run else None
         recent_calls.append(sighting)
-        if foreign_frames:
-            self.note_call(sighting)
+        frame = self.outer if foreign_frames else None
+        while frame is not None:
+            frame.note_call(sighting, is_direct=frame.call is self.call and frame.run is self.run)
+            frame = frame.outer
+        self.call, self.sighting = self, sighting
 
     def become_boundary(self, *, sealed: bool = False) -> None:
         """Say that this step is a call into a library, which must not swallow a refusal."""
@@ -252,14 +264,8 @@ class Step(Frame):
             self.caught = None
             if self.boundary is not None and self.is_boundary:
                 self.boundary.close()
-            if span is not None and self._owns_span:
-                self.deliver(span, span.finish(end_ns))
-
-    def deliver(self, span: OpenSpan, finished: Span) -> None:
-        self.finished, run = finished, self.run
-        if run is not None:
-            run.keep(finished)
-        span.deliver(finished, run.agent if run else None)
+            if span is not None and self.owns_span:
+                self.finished = span.end(end_ns, self.run, self.known_secrets)
 
     def record_failure(self, error: BaseException) -> None:
         if (span := self.span) is not None:
@@ -290,13 +296,6 @@ def is_interruption(error: BaseException) -> bool:
         return not error.code or error.code in _STOPPED_BY_SIGNAL
     is_pause = any(kind.__name__ in _PAUSES for kind in type(error).__mro__)
     return is_pause or not isinstance(error, Exception)
-
-
-def _is_hushed(outer: Frame | None) -> bool:
-    """Whether OpenTelemetry's suppression applies. Logfire's, in its span of a call, does not."""
-    if not is_suppressed():
-        return False
-    return outer is None or outer.sighting is None or not outer.is_foreign
 
 
 def _end_open_steps() -> None:

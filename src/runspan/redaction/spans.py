@@ -1,13 +1,12 @@
 """Masks and bounds a span whose values runspan did not set itself."""
 
 from dataclasses import replace
-from typing import Any
 
 import orjson
 
 from runspan import conventions as names
 from runspan.redaction.values import Cleaner
-from runspan.spans import Attributes, Scope, Span, SpanEvent
+from runspan.spans import Attributes, Scope, Span, SpanEvent, parsed
 
 MAX_TEXT_LEN = 16_384
 """Of one text in a prompt or reply."""
@@ -35,10 +34,7 @@ def clean_span(span: Span, cleaner: Cleaner, known: set[str], limit: int = 0) ->
     """
 
     def clean(attributes: Attributes) -> Attributes:
-        cleaned: Attributes = {}
-        for key, value in attributes.items():
-            cleaned |= _clean(key, value, cleaner, known, _LIMITS.get(key, limit))
-        return cleaned
+        return _clean(attributes, cleaner, known, limit) if attributes else attributes
 
     name = cleaner.name
     return replace(
@@ -59,21 +55,23 @@ def clean_span(span: Span, cleaner: Cleaner, known: set[str], limit: int = 0) ->
     )
 
 
-def _clean(key: str, value: Any, cleaner: Cleaner, known: set[str], limit: int) -> Attributes:
-    kind, limit = type(value), max(limit, cleaner.max_len)
-    if key in _KEPT or (kind in (int, float) and key.startswith(_OURS)):
-        return {key: value}
-    if kind is str and (key in _NAMES or key in _IDS):
-        return {key: cleaner.name(value) if key in _NAMES else cleaner.identifier(value)}
-    # JSON text is cleaned as what it holds, so that its keys are judged and it stays valid.
-    is_json = kind is str and key.startswith(_OURS) and value.startswith(("{", "["))
-    try:
-        value = orjson.loads(value) if is_json else value
-    except orjson.JSONDecodeError:
-        is_json = False
-    characters = MAX_ATTRIBUTE_LEN if limit >= MAX_TEXT_LEN else None
-    given = {key: list(value) if kind is tuple else value}
-    ((key, value),) = cleaner.value(given, limit=limit, characters=characters, known=known).items()
-    if is_json:
-        return {key: orjson.dumps(value).decode()}
-    return {key: tuple(value) if kind is tuple and type(value) is list else value}
+def _clean(attributes: Attributes, cleaner: Cleaner, known: set[str], limit: int) -> Attributes:
+    """One at a time, so that a huge value cannot crowd out the others."""
+    cleaned: Attributes = {}
+    for key, value in attributes.items():
+        kind, longest = type(value), max(_LIMITS.get(key, limit), cleaner.max_len)
+        if key in _KEPT or (kind in (int, float) and key.startswith(_OURS)):
+            cleaned[key] = value
+        elif kind is str and (key in _NAMES or key in _IDS):
+            cleaned[key] = cleaner.name(value) if key in _NAMES else cleaner.identifier(value)
+        else:
+            # JSON text is cleaned as what it holds, so that its keys are judged and it stays valid.
+            is_json = kind is str and key.startswith(_OURS) and value.startswith(("{", "["))
+            held = parsed(value) if is_json else list(value) if kind is tuple else value
+            room = MAX_ATTRIBUTE_LEN if longest >= MAX_TEXT_LEN else None
+            pair = cleaner.value({key: held}, limit=longest, characters=room, known=known)
+            ((name, clean),) = pair.items()
+            if is_json and held is not value:
+                clean = orjson.dumps(clean).decode()
+            cleaned[name] = tuple(clean) if kind is tuple and type(clean) is list else clean
+    return cleaned

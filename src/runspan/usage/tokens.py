@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
-
 from runspan import conventions as names
 from runspan.spans import Attributes
+from runspan.spans import parsed as parsed
 
 ASSUMED_TOKENS = 1000
 """Each way, for a call that reports no count and shows no text to estimate one from."""
@@ -157,11 +156,3 @@ def as_dict(value: object) -> dict[str, Any]:
 def as_list(value: object) -> list[Any] | tuple[Any, ...]:
     """Never consumes an iterator that the SDK has yet to read."""
     return value if isinstance(value, (list, tuple)) else ()
-
-
-def parsed(value: Any) -> Any:
-    """What JSON text holds. Anything else, such as JSON that was cut short, stays as it is."""
-    try:
-        return orjson.loads(value) if isinstance(value, str) else value
-    except orjson.JSONDecodeError:
-        return value

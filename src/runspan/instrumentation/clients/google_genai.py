@@ -16,14 +16,13 @@ from runspan.instrumentation.driver import (
     as_boundary,
     as_step,
     bounded,
-    is_request,
     layers,
 )
 from runspan.instrumentation.patching import Patch
 from runspan.instrumentation.streams import follow, reading, staying_in_run
 from runspan.recording.context import Frame, current_frame
 from runspan.recording.model_attributes import http_status
-from runspan.recording.model_call import ModelCall
+from runspan.recording.model_call import ModelCall, is_request
 from runspan.recording.step import Reader
 from runspan.recording.tools import ToolCall, name_of
 from runspan.usage.tokens import as_dict, as_list
