@@ -1,14 +1,68 @@
-"""`runspan ui`. It is defined a layer down, where `python -m runspan.devtools` can reach it too."""
+"""`runspan ui`: serves the web page until Ctrl-C."""
 
 import argparse
+import sys
+from contextlib import suppress
 
-from runspan.cli.reading import opened
-from runspan.devtools.web.command import configure, serve
+from runspan.cli import reading
+from runspan.devtools.clients import client_from_environment
+from runspan.devtools.diagnosis import DiagnosisError
+from runspan.devtools.sources.base import Source
+from runspan.devtools.web.api import Api, Doctor
+from runspan.devtools.web.server import PageServer
+from runspan.devtools.wording import inert
+from runspan.guard import RunspanError
 
-__all__ = ["configure", "main"]
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "source",
+        nargs="?",
+        metavar="SOURCE",
+        help="a trace file or a Jaeger trace's URL (default: the span store)",
+    )
+    add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    add("--port", type=int, default=8765, help="0 takes any free port (default: %(default)s)")
+    add(
+        "--provider",
+        default="deepseek",
+        help="whose model the Diagnose button asks (default: %(default)s)",
+    )
+    add("--model", help="the model to ask (default: the provider's own)")
+    add("--no-llm", action="store_true", help="never ask a model: diagnose from the findings")
 
 
 def main(arguments: argparse.Namespace) -> int:
-    with opened(arguments.source, may_be_empty=True) as source:
-        serve(source, arguments)
+    with reading.opened(arguments.source, may_be_empty=True) as source:
+        _serve(source, _doctor(arguments), arguments.host, arguments.port)
     return 0
+
+
+def _serve(source: Source, doctor: Doctor, host: str, port: int) -> None:
+    with PageServer(Api(source, doctor), host, port) as server:
+        print(f"Reading {inert(source.name)} at {server.url} (Ctrl-C stops)")
+        if doctor.llm:
+            print(f"Diagnose asks {doctor.label}, and sends nothing until you press it.")
+        else:
+            print(f"Diagnose answers from the findings: {doctor.label}.")
+        sys.stdout.flush()
+        if not server.is_private:
+            print("Anyone who can reach this address can read the traces.", file=sys.stderr)
+        with suppress(KeyboardInterrupt):
+            server.serve_forever()
+
+
+def _doctor(arguments: argparse.Namespace) -> Doctor:
+    if arguments.no_llm:
+        return Doctor(None, "--no-llm was given")
+    try:
+        llm = client_from_environment(arguments.provider, arguments.model)
+    except DiagnosisError as error:
+        reason = str(error).replace("model=", "--model")
+        if not reason.startswith(("no API key", "asking a model needs")):
+            raise RunspanError(reason) from None
+        return Doctor(None, reason.replace(": set", "; set"))
+    if llm is None:
+        raise RunspanError("--provider needs a name")
+    return Doctor(llm, f"{llm.provider}/{llm.model}")
