@@ -20,7 +20,7 @@ _SIDES = ("first", "second")
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs=2, metavar="RUN", help="an id or its start")
-    parser.add_argument("source", nargs="?", metavar="SOURCE", help=reading.SOURCE_HELP)
+    reading.add_source(parser)
     reading.add_json_option(parser)
 
 

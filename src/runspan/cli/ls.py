@@ -13,13 +13,11 @@ _SHORT_ID = 8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", nargs="?", metavar="SOURCE", help=reading.SOURCE_HELP)
+    reading.add_source(parser)
     parser.add_argument("--status", choices=("ok", "error"))
     parser.add_argument("--agent", metavar="NAME")
-    for option in ("--since", "--until"):
-        parser.add_argument(
-            option, type=reading.moment_ns, metavar="TIME", help="as in 2h or 2027-01-31"
-        )
+    reading.add_time_option(parser, "--since")
+    reading.add_time_option(parser, "--until")
     amount = parser.add_mutually_exclusive_group()
     amount.add_argument("-n", "--limit", type=count, metavar="N", help="list only the newest N")
     amount.add_argument("--all", action="store_true", help="list every run")
@@ -82,7 +80,7 @@ def _print_table(runs: list[RunSummary]) -> None:
         rows.append(
             [
                 (run.run_id[:size], "cyan"),
-                (terminal.started(run, "%b %d %H:%M:%S" if wide else "%b %d %H:%M"), "dim"),
+                (wording.started(run, "%b %d %H:%M:%S" if wide else "%b %d %H:%M"), "dim"),
                 (agent if len(agent) <= room else agent[: room - 1] + "…", ""),
                 (outcome, terminal.OUTCOME_STYLES[outcome]),
                 (wording.duration(run.duration_ms), ""),

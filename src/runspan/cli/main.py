@@ -6,18 +6,18 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-# Each module has `configure(parser)` and `main(arguments) -> int`.
+# Each has a module of its name, with `configure(parser)` and `main(arguments) -> int`.
 COMMANDS = {
-    "demo": ("demo", "record a scripted run and show it; needs no key or network"),
-    "ls": ("ls", "list runs"),
-    "show": ("show", "draw one run as a tree"),
-    "diagnose": ("diagnose", "say what went wrong in a run, and how to fix it"),
-    "stats": ("stats", "tokens, cost, latency and failures by model, tool and agent"),
-    "diff": ("diff", "find the first step where two runs part"),
-    "ui": ("ui", "read runs in a local web page"),
-    "exec": ("execute", "run a Python program with tracing on, without changing it"),
-    "send": ("send", "replay stored runs to an OTLP endpoint, or write them as OTLP/JSON"),
-    "status": ("status", "find out why nothing is showing up"),
+    "demo": "record a scripted run and show it; needs no key or network",
+    "ls": "list runs",
+    "show": "draw one run as a tree",
+    "diagnose": "say what went wrong in a run, and how to fix it",
+    "stats": "tokens, cost, latency and failures by model, tool and agent",
+    "diff": "find the first step where two runs part",
+    "ui": "read runs in a local web page",
+    "exec": "run a Python program with tracing on, without changing it",
+    "send": "replay stored runs to an OTLP endpoint, or write them as OTLP/JSON",
+    "status": "find out why nothing is showing up",
 }
 
 
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="runspan", description="Tracing for LLM agents.")
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, (_, summary) in COMMANDS.items():
+    for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary, description=summary)
     if not words or words[0] not in COMMANDS:
         if parser.parse_args(words).version:
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
 
     name, *rest = words
-    command, module = commands.choices[name], import_module(f"runspan.cli.{COMMANDS[name][0]}")
+    command, module = commands.choices[name], import_module(f"runspan.cli.{name}")
     module.configure(command)
     # Options may stand anywhere, but those after the program that `exec` runs are the program's.
     arguments = command.parse_args(rest) if name == "exec" else command.parse_intermixed_args(rest)

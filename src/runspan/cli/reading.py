@@ -31,12 +31,22 @@ def add_json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", nargs="?", metavar="SOURCE", help=SOURCE_HELP)
+
+
 def add_run_and_source(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "run", nargs="?", metavar="RUN", help="an id or its start (default: latest)"
     )
-    parser.add_argument("source", nargs="?", metavar="SOURCE", help=SOURCE_HELP)
+    add_source(parser)
     add_json_option(parser)
+
+
+def add_time_option(parser: argparse.ArgumentParser, option: str) -> None:
+    parser.add_argument(
+        option, type=_moment_ns, metavar="TIME", help="as in 15m, 7d or 2027-01-31T09:00"
+    )
 
 
 def split_targets(words: Sequence[str | None], max_runs: int = 1) -> tuple[str | None, list[str]]:
@@ -53,7 +63,7 @@ def split_targets(words: Sequence[str | None], max_runs: int = 1) -> tuple[str |
     return source, runs
 
 
-def moment_ns(text: str) -> int:
+def _moment_ns(text: str) -> int:
     """For argparse: a time ago, such as 15m, or an ISO 8601 date or time."""
     try:
         if ago := re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])", text):

@@ -18,6 +18,7 @@ from runspan.batching import MAX_BATCH_BYTES, Batcher, NotTaken, TooLarge, TryAg
 from runspan.cli import reading
 from runspan.cli.advice import with_advice
 from runspan.devtools.tree import TraceRun
+from runspan.devtools.wording import counted
 from runspan.guard import RunspanError
 from runspan.otlp.sender import OtlpSender, needing_extra
 from runspan.settings import otlp_endpoint
@@ -35,9 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="RUN|SOURCE",
         help=f"run ids or their starts (default: all), and {reading.SOURCE_HELP}",
     )
-    parser.add_argument(
-        "--since", type=reading.moment_ns, metavar="TIME", help="as in 15m, 7d or 2027-01-31T09:00"
-    )
+    reading.add_time_option(parser, "--since")
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--endpoint", metavar="URL", help="in place of OTEL_EXPORTER_OTLP_ENDPOINT")
     target.add_argument("--json", action="store_true", help="print OTLP/JSON, and send nothing")
@@ -138,7 +137,7 @@ def _send(spans: Iterable[Span]) -> int:
             f"the OTLP endpoint rejected {replay.dropped:,} of {replay.sent:,} spans"
         )
     if replay.sent:
-        print(f"Sent {replay.sent:,} span{'s' * (replay.sent > 1)}.")
+        print(f"Sent {counted(replay.sent, 'span')}.")
     return replay.sent
 
 

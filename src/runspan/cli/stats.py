@@ -9,10 +9,8 @@ from runspan.devtools.stats import statistics
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", nargs="?", metavar="SOURCE", help=reading.SOURCE_HELP)
-    parser.add_argument(
-        "--since", type=reading.moment_ns, metavar="TIME", help="as in 2h or 2027-01-31"
-    )
+    reading.add_source(parser)
+    reading.add_time_option(parser, "--since")
     reading.add_json_option(parser)
 
 

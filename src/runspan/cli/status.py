@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from datetime import datetime
 from importlib import import_module, metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -17,7 +16,7 @@ from runspan.batching import NotTaken
 from runspan.bootstrap import instrument
 from runspan.cli.advice import with_advice
 from runspan.devtools.sources.opening import open_source
-from runspan.devtools.wording import inert
+from runspan.devtools.wording import inert, started
 from runspan.exporters.own_route import chosen_sampler
 from runspan.exporters.store import DEFAULT_PATH
 from runspan.guard import RunspanError
@@ -119,8 +118,7 @@ def _store() -> Iterator[Line]:
     if latest is None:
         yield Line(f"runs go to {path}, which has none yet: is runspan.init() called from here?")
     else:
-        started = datetime.fromtimestamp((latest.start_ns or 0) / 1e9)
-        yield Line(f"runs go to {path}; the latest began at {started:%Y-%m-%d %H:%M:%S}")
+        yield Line(f"runs go to {path}; the latest began at {started(latest)}")
     nearest = next(place for place in (path, *path.parents) if place.exists())
     if not os.access(nearest, os.W_OK):
         yield Line(f"{nearest} cannot be written to", True)

@@ -15,13 +15,8 @@ from runspan.guard import RunspanError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    reading.add_source(parser)
     add = parser.add_argument
-    add(
-        "source",
-        nargs="?",
-        metavar="SOURCE",
-        help="a trace file or a Jaeger trace's URL (default: the span store)",
-    )
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--port", type=int, default=8765, help="0 takes any free port (default: %(default)s)")
     add(

@@ -1,7 +1,6 @@
 """Draws runs in a terminal. Trace text is never read as markup."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -13,7 +12,6 @@ from runspan import conventions as names
 from runspan.devtools import wording
 from runspan.devtools.outcomes import Finding
 from runspan.devtools.rules import ERROR
-from runspan.devtools.summary import RunSummary
 from runspan.devtools.tree import Node, TraceRun
 from runspan.devtools.wording import inert
 
@@ -94,12 +92,6 @@ def print_labelled(console: Console, parts: Iterable[tuple[str, str]], *, indent
     print_lines(console, lines)
 
 
-def started(run: RunSummary, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return (
-        "" if run.start_ns is None else datetime.fromtimestamp(run.start_ns / 1e9).strftime(pattern)
-    )
-
-
 def mark(finding: Finding) -> Piece:
     return ("✗", "bold red") if finding.severity == ERROR else ("!", "bold yellow")
 
@@ -109,7 +101,7 @@ def print_heading(console: Console, run: TraceRun) -> None:
     name = [(inert(run.root.label), "bold"), (f"  {outcome}", OUTCOME_STYLES[outcome])]
     console.print(Text.assemble(*name, (f"  {inert(run.run_id)}", "dim")))
     facts = [
-        started(run),
+        wording.started(run),
         wording.counted(run.llm_calls, "model call"),
         wording.counted(run.tool_calls, "tool call"),
         f"in run {inert(run.parent_run_id[:8])}" if run.parent_run_id else "",

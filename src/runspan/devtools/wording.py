@@ -1,6 +1,7 @@
 """Numbers, outcomes and verdicts as text that is safe to print."""
 
 import re
+from datetime import datetime
 
 from runspan.devtools.diagnosis import TraceDiagnosis
 from runspan.devtools.summary import RunSummary
@@ -41,6 +42,12 @@ def dollars(cost: float | None, partial: bool = False) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def started(run: RunSummary, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
+    if run.start_ns is None:
+        return ""
+    return datetime.fromtimestamp(run.start_ns / 1e9).strftime(pattern)
 
 
 def outcome(run: RunSummary) -> str:
