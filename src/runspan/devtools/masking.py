@@ -54,5 +54,7 @@ def quote_pairs(pairs: Iterable[tuple[str, Any]], limit: int) -> str:
     )
 
 
-def mask_span(span: Span, known: set[str]) -> Span:
-    return clean_span(span, _CLEANER, known)
+def mask_spans(spans: Iterable[Span]) -> list[Span]:
+    """A secret that one of them gives away is masked in those after it too."""
+    known: set[str] = set()
+    return [clean_span(span, _CLEANER, known) for span in spans]

@@ -135,17 +135,15 @@ class AssertingTracer(Tracer):
         """Every run so far, with its findings, as `runspan show` draws it."""
         from rich.console import Console
 
-        from runspan.devtools.linking import link
+        from runspan.devtools.sources.base import SpanList
         from runspan.devtools.terminal import print_run
-        from runspan.devtools.tree import TraceRun
 
         process.run_deferred()
         text = io.StringIO()
         console = Console(file=text, width=_TREE_WIDTH, color_system=None, force_jupyter=False)
-        for root in link(list(self._keeper.spans)):
-            if root.parent is None:
-                print_run(console, TraceRun.of(root))
-                console.print()
+        for run in reversed(list(SpanList(self._keeper.spans).trees(masked=False))):
+            print_run(console, run)
+            console.print()
         lines = text.getvalue().rstrip().splitlines()
         return "\n".join(line.rstrip() for line in lines) or "(nothing was recorded)"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Self
 
 from runspan.devtools.linking import link
-from runspan.devtools.masking import mask_span, quote
+from runspan.devtools.masking import mask_spans, quote
 from runspan.devtools.summary import RunSummary
-from runspan.devtools.tree import TraceRun
+from runspan.devtools.tree import Node, TraceRun
 from runspan.guard import RunspanError
 from runspan.spans import Span
 
@@ -41,6 +41,8 @@ class Source:
     """Spans come in groups: a run with those nested in it, or a trace. Safe across threads."""
 
     format = ""
+    _spans_are_masked = False
+    """True where spans are built from events, and masked on the way."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -60,15 +62,14 @@ class Source:
     ) -> Iterator[RunSummary]:
         """Newest first, nested runs included. Each is read only when the iterator reaches it."""
         wanted = Filter(status, agent, since_ns, until_ns)
-        runs = self._summaries(wanted)
+        runs = chain.from_iterable(map(self._summarize, self._groups(wanted)))
         return islice(runs if wanted == Filter() else filter(wanted.accepts, runs), limit)
 
     def load(self, run_id: str | None = None) -> TraceRun:
         """The run with this id or unique prefix, else the latest outermost one, masked."""
         if run_id is None:
-            for group in self._groups(Filter()):
-                if outermost := [run for run in link(self._masked(group)) if run.parent is None]:
-                    return TraceRun.of(outermost[-1])
+            if latest := next(self.trees(), None):
+                return latest
             raise TraceError(f"{self.name} holds no runs")
         groups = list(islice(self._groups_with(run_id), MAX_REPORTED))
         runs = [run for group in groups for run in link(self._masked(group))]
@@ -88,18 +89,16 @@ class Source:
         """Every outermost run, newest first. Unmasked is faster, and only fit for counting."""
         wanted = Filter(since_ns=since_ns)
         for group in self._groups(wanted):
-            for root in reversed(link(self._masked(group) if masked else self._spans(group))):
-                if root.parent is None and wanted.accepts(run := TraceRun.of(root)):
-                    yield run
+            roots = _outermost(self._masked(group) if masked else self._spans(group))
+            yield from filter(wanted.accepts, map(TraceRun.of, roots))
 
     def damage_report(self) -> str | None:
         """One line on what was left out, if anything was."""
         if not self.skipped:
             return None
+        report = f"skipped in {self.name}: {'; '.join(self.problems)}"
         more = self.skipped - len(self.problems)
-        return f"skipped in {self.name}: {'; '.join(self.problems)}" + f"; and {more} more" * (
-            more > 0
-        )
+        return f"{report}; and {more} more" if more else report
 
     def is_empty(self) -> bool:
         return not any(True for _ in self._groups(Filter()))
@@ -124,18 +123,14 @@ class Source:
             if len(self.problems) < MAX_REPORTED:
                 self.problems.append(problem)
 
-    def _summaries(self, wanted: Filter) -> Iterator[RunSummary]:
-        for group in self._groups(wanted):
-            yield from self._summarize(group)
-
     def _summarize(self, group: str) -> list[RunSummary]:
         """Each run comes before those nested in it."""
-        roots = [run for run in reversed(link(self._spans(group))) if run.parent is None]
+        roots = _outermost(self._spans(group))
         return [TraceRun.of(node).summary() for root in roots for node in root.runs()]
 
     def _masked(self, group: str) -> Iterable[Span]:
-        known: set[str] = set()
-        return [mask_span(span, known) for span in self._spans(group)]
+        spans = self._spans(group)
+        return spans if self._spans_are_masked else mask_spans(spans)
 
     def _groups(self, wanted: Filter) -> Iterable[str]:
         """Newest first. It may pass over groups that hold no wanted run."""
@@ -147,6 +142,11 @@ class Source:
 
     def _spans(self, group: str) -> Iterable[Span]:
         raise NotImplementedError
+
+
+def _outermost(spans: Iterable[Span]) -> list[Node]:
+    """Newest first."""
+    return [run for run in reversed(link(spans)) if run.parent is None]
 
 
 class SpanList(Source):

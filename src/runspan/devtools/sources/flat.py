@@ -7,7 +7,7 @@ from typing import Any
 from runspan import conventions as names
 from runspan.devtools.findings import examine, was_left_early
 from runspan.devtools.masking import mask_fields, mask_name
-from runspan.devtools.sources.lines import Lines, LineSource, as_id, restore_numbers
+from runspan.devtools.sources.lines import Lines, LineSource, as_id, restore_numbers, time_of
 from runspan.devtools.summary import NO_RUN, RunSummary, spending
 from runspan.events.flat import Event, describe_step
 from runspan.spans import Attributes, Span
@@ -41,6 +41,7 @@ def is_flat(record: Any) -> bool:
 
 class FlatSource(LineSource):
     format = "flat"
+    _spans_are_masked = True
 
     def __init__(self, lines: Lines) -> None:
         super().__init__(lines)
@@ -87,9 +88,6 @@ class FlatSource(LineSource):
         for key in self._members(group):
             yield from run_spans(self._read(key), known)
 
-    def _masked(self, group: str) -> Iterator[Span]:
-        return self._spans(group)
-
 
 def _summary(group: str, events: list[Event]) -> RunSummary:
     in_run = events[0].get("run_id") == group or as_id(events[0].get("run_id")) is not None
@@ -129,15 +127,9 @@ def _clock_times(events: list[Event]) -> list[tuple[int, int]] | None:
     """When each step started and ended, if all of them say."""
     times = []
     for event in events:
-        try:
-            moment = datetime.fromisoformat(event["timestamp"])
-        except (KeyError, TypeError, ValueError):
+        if (moment := time_of(event)) is None:
             return None
-        end_ns = (
-            ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH)
-            // _MICROSECOND
-            * 1000
-        )
+        end_ns = (moment - _EPOCH) // _MICROSECOND * 1000
         start_ns = end_ns - round(_latency(event) * 1e6)
         if not 0 < start_ns <= end_ns < 2**63:
             return None

@@ -26,7 +26,7 @@ class ForeignSource(LineSource):
 
     def __init__(self, lines: Lines) -> None:
         super().__init__(lines)
-        self._file = spool(())
+        self._file = spool()
         started: dict[str, int] = {}
         self._traces: dict[str, str] = {}
         """The trace of each id that a run may go by."""

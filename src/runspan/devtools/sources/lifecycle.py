@@ -1,11 +1,11 @@
 """Reads the lifecycle dialect: one exported run a line, or one event a line."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from runspan.devtools.masking import MAX_TEXT
-from runspan.devtools.sources.lines import Lines, LineSource, as_id, restore_numbers
+from runspan.devtools.sources.lines import Lines, LineSource, as_id, restore_numbers, time_of
 from runspan.events.lifecycle_spans import to_spans
 from runspan.redaction.values import Cleaner
 from runspan.spans import Span
@@ -26,15 +26,13 @@ def _time_of(event: Any) -> datetime | None:
     """None for anything that is no lifecycle event."""
     if type(as_dict(event).get("type")) is not str or as_id(event.get("trace_id")) is None:
         return None
-    try:
-        moment = datetime.fromisoformat(event["timestamp"])
-    except (KeyError, TypeError, ValueError):
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC) if 1970 < moment.year < 2200 else None
+    moment = time_of(event)
+    return moment if moment and 1970 < moment.year < 2200 else None
 
 
 class LifecycleSource(LineSource):
     format = "lifecycle"
+    _spans_are_masked = True
 
     def __init__(self, lines: Lines) -> None:
         super().__init__(lines)
@@ -66,6 +64,3 @@ class LifecycleSource(LineSource):
         for event in events:
             restore_numbers(as_dict(event.get("data")))
         return to_spans(events, cleaner=Cleaner(max_len=MAX_TEXT), metadata=metadata)
-
-    def _masked(self, group: str) -> Iterable[Span]:
-        return self._spans(group)

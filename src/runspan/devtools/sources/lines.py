@@ -5,6 +5,7 @@ import re
 import threading
 from array import array
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, NamedTuple
@@ -52,6 +53,15 @@ def as_id(value: object) -> str | None:
     return cut(str(value), MAX_NAME_LEN) if type(value) in (str, int) else None
 
 
+def time_of(event: dict[str, Any]) -> datetime | None:
+    """Its ISO 8601 `timestamp`, which is in UTC unless it has a zone."""
+    try:
+        moment = datetime.fromisoformat(event["timestamp"])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 def restore_numbers(fields: dict[str, Any]) -> None:
     """Some log pipelines write every number as text."""
     for holder in (fields, as_dict(fields.get("usage"))):
@@ -64,7 +74,7 @@ def lines_of(file: IO[bytes]) -> Iterator[bytes]:
     return iter(partial(file.readline, MAX_DOCUMENT_BYTES + 1), b"")
 
 
-def spool(lines: Iterable[bytes]) -> IO[bytes]:
+def spool(lines: Iterable[bytes] = ()) -> IO[bytes]:
     """A nameless file of these lines, which goes to disk once it is large."""
     file = SpooledTemporaryFile(8 * 2**20)  # noqa: SIM115
     for line in lines:

@@ -129,7 +129,7 @@ def _open_database(path: Path, progress: Progress | None) -> Source | None:
 
 
 def _copy(name: str, pipe: IO[bytes]) -> IO[bytes]:
-    file = spool(())
+    file = spool()
     for block in iter(partial(pipe.read, 2**20), b""):
         file.write(block)
         _check_size(name, file.tell())
