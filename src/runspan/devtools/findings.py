@@ -11,12 +11,10 @@ import orjson
 
 from runspan import conventions as names
 from runspan.devtools.masking import mask_name
-from runspan.devtools.outcomes import FATAL, RECOVERED, UNRESOLVED, Finding, raised, settle
+from runspan.devtools.outcomes import Finding, raised, settle
 from runspan.devtools.rules import RULES
 from runspan.events.flat import Event
 from runspan.usage.tokens import count
-
-__all__ = ["FATAL", "RECOVERED", "UNRESOLVED", "Finding", "examine", "was_left_early"]
 
 LOOP_WITH_SAME_RESULT = 3
 LOOP_WITH_ANY_RESULT = 5

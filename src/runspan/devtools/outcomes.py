@@ -95,7 +95,7 @@ class Finding:
     def to_brief_dict(self) -> dict[str, Any]:
         return {
             "code": self.code,
-            "severity": RULES[self.code].severity,
+            "severity": self.severity,
             "step_index": self.step_index,
             "title": self.title,
             "outcome": self.outcome,
@@ -127,7 +127,7 @@ def raised(finding: Finding, failure: Event) -> bool:
 def settle(found: list[Finding], events: Sequence[Event], failure: Event | None) -> None:
     """Put the findings in order, and tell the errors that the run got past from the rest."""
     found.sort(key=lambda finding: finding.position)
-    errors = [finding for finding in found if RULES[finding.code].severity == ERROR]
+    errors = [finding for finding in found if finding.severity == ERROR]
     if not errors:
         return
     # A run has got past an error once the model has answered again, or the same tool has worked.
@@ -143,7 +143,9 @@ def settle(found: list[Finding], events: Sequence[Event], failure: Event | None)
             worked.setdefault(mask_name(event.get("tool")), position)
     for finding in errors:
         position, event = finding.position, finding.event
-        if position < answered or (
+        if event is failure:
+            finding.outcome = FATAL
+        elif position < answered or (
             event["type"] == names.TOOL_CALL
             and position < worked.get(mask_name(event.get("tool")), -1)
         ):
@@ -153,9 +155,6 @@ def settle(found: list[Finding], events: Sequence[Event], failure: Event | None)
     if failure is not None:
         # A call in parallel may have succeeded after the one that sank the run.
         steps = [finding for finding in errors if finding.event is not failure]
-        for finding in errors:
-            if finding.event is failure:
-                finding.outcome = FATAL
         if source := next((each for each in reversed(steps) if raised(each, failure)), None):
             source.outcome = FATAL
             for finding in steps:
@@ -173,6 +172,12 @@ def first_bad(findings: Sequence[Finding]) -> Finding | None:
         if error := next((finding for finding in findings if finding.outcome == outcome), None):
             return error
     return next((finding for finding in findings if finding.code != "unknown_usage"), None)
+
+
+def by_importance(findings: Sequence[Finding]) -> list[Finding]:
+    """The first bad one, then those that sank the run, other errors, and warnings."""
+    first = first_bad(findings)
+    return sorted(findings, key=lambda f: (f is not first, f.outcome != FATAL, f.severity != ERROR))
 
 
 def _lead_up(fatal: Finding, findings: Sequence[Finding]) -> Finding | None:

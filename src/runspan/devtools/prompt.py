@@ -3,6 +3,7 @@
 import orjson
 
 from runspan.devtools.masking import quote
+from runspan.devtools.outcomes import by_importance
 from runspan.devtools.tree import Node, TraceRun
 
 MAX_CHARACTERS = 24_000
@@ -50,7 +51,7 @@ def describe(run: TraceRun) -> str:
         "findings": {kind: _ranges(steps, len(findings)) for kind, steps in findings.items()},
     }
     room = MAX_CHARACTERS - len(orjson.dumps(record)) - 100
-    flagged = _flagged_first(run)
+    flagged = list(dict.fromkeys(finding.position for finding in by_importance(run.findings)))
     # No more steps than this could fit, however short.
     wanted = list(dict.fromkeys([*flagged, *_context(run, flagged)]))[: MAX_CHARACTERS // 40]
     for limit in _TEXT_LIMITS:
@@ -64,14 +65,6 @@ def describe(run: TraceRun) -> str:
         if len(shown) >= len(flagged):
             break
     return orjson.dumps(record | {"steps": [shown[at] for at in sorted(shown)]}).decode()
-
-
-def _flagged_first(run: TraceRun) -> list[int]:
-    first = run.first_bad
-    ranked = sorted(
-        run.findings, key=lambda f: (f is not first, f.outcome != "fatal", not f.outcome)
-    )
-    return list(dict.fromkeys(finding.position for finding in ranked))
 
 
 def _context(run: TraceRun, flagged: list[int]) -> list[int]:

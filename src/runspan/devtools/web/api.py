@@ -37,8 +37,8 @@ class Refusal(RunspanError):
 class Doctor(NamedTuple):
     """The model behind the Diagnose button."""
 
-    llm: Any = None
-    label: str = "start runspan ui with a provider's key"
+    llm: Any
+    label: str
     """The model's name or, with no `llm`, how to get one."""
 
 

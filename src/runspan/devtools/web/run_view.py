@@ -1,8 +1,9 @@
 """A run as the page draws it: a line for the list, a row for each step, and a verdict."""
 
 from runspan import conventions as names
+from runspan.devtools import wording
 from runspan.devtools.diagnosis import TraceDiagnosis, diagnose
-from runspan.devtools.findings import FATAL, RECOVERED
+from runspan.devtools.outcomes import RECOVERED, by_importance
 from runspan.devtools.prompt import own_step
 from runspan.devtools.rules import ERROR
 from runspan.devtools.summary import RunSummary
@@ -40,10 +41,9 @@ def run_line(run: RunSummary) -> View:
 
 
 def _outcome(run: RunSummary) -> tuple[str, str]:
-    if run.status == "error":
-        return "Failed", "error"
-    if run.state in ("unfinished", "interrupted"):
-        return run.state.capitalize(), "open"
+    outcome = wording.outcome(run)
+    if outcome != "ok":
+        return ("Failed", "error") if outcome == "error" else (outcome.capitalize(), "open")
     if errors := [finding for finding in run.findings if finding.severity == ERROR]:
         recovered = all(finding.outcome == RECOVERED for finding in errors)
         return "Recovered" if recovered else "Ended with errors", "warn"
@@ -55,11 +55,6 @@ def run_view(run: TraceRun) -> View:
     # The run's own totals may cover calls that left no span.
     rows[0] |= {key: value for key, value in line.items() if key.startswith(("tokens", "cost"))}
     rows[0]["name"] = line["name"]
-    first = run.first_bad
-    findings = sorted(
-        run.findings,
-        key=lambda each: (each is not first, each.outcome != FATAL, each.severity != ERROR),
-    )
     return line | {
         "steps": rows,
         "verdict": _first_verdict(run),
@@ -72,7 +67,7 @@ def run_view(run: TraceRun) -> View:
                 "fix": finding.fix,
                 "recovered": finding.outcome == RECOVERED,
             }
-            for finding in findings
+            for finding in by_importance(run.findings)
         ],
     }
 
@@ -127,11 +122,8 @@ def _first_verdict(run: TraceRun) -> View:
 
 
 def verdict_view(run: TraceRun, diagnosis: TraceDiagnosis, headline: str) -> View:
-    if run.status == "error":
-        tone = "error"
-    elif diagnosis.healthy:
-        tone = "open" if run.state in ("unfinished", "interrupted") else "ok"
-    else:
+    tone = {"error": "error", "ok": "ok"}.get(wording.outcome(run), "open")
+    if tone != "error" and not diagnosis.healthy:
         tone = "warn"
     step = _blamed(run, diagnosis.first_bad_step)
     return {

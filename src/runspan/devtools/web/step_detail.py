@@ -25,6 +25,10 @@ _BLOCKS = {
 }
 _FIELD_BLOCKS = {"query": "Query", "params": "Arguments", "result": "Result"}
 _FIELDS_SHOWN_ELSEWHERE = ("run_id", "step_index", "latency_ms", "timestamp", "status", "tool")
+_LAID_OUT = (
+    *(names.SYSTEM_INSTRUCTIONS, names.TOOL_DEFINITIONS),
+    *(names.INPUT_MESSAGES, names.OUTPUT_MESSAGES),
+)
 _FACTS = {
     names.PROVIDER: "Provider",
     names.RESPONSE_MODEL: "Answered by",
@@ -58,13 +62,7 @@ def step_detail(span: Span) -> View:
             "Trace id": span.trace_id,
         }
         facts += [[label, str(value)] for label, value in known.items() if value]
-    messages = _conversation(attributes)
-    laid_out = (names.SYSTEM_INSTRUCTIONS, names.INPUT_MESSAGES, names.OUTPUT_MESSAGES)
-    rest = {
-        key: value
-        for key, value in attributes.items()
-        if key not in laid_out and key != names.TOOL_DEFINITIONS
-    }
+    rest = {key: value for key, value in attributes.items() if key not in _LAID_OUT}
     ids = {"name": span.name, "span_id": span.span_id, "trace_id": span.trace_id}
     tools = attributes.get(names.TOOL_DEFINITIONS)
     raised = [event for event in span.events if event.name == names.EXCEPTION_EVENT]
@@ -73,7 +71,7 @@ def step_detail(span: Span) -> View:
         "blocks": [{"title": title, **_block(value)} for title, value in _values(span).items()],
         "error": None if span.error is None else _failure(span, fatal.attributes if fatal else {}),
         "retries": [{"status": status, "wait": wait_ms} for _, wait_ms, status in retries(span)],
-        "messages": messages,
+        "messages": _conversation(attributes),
         "facts": facts,
         "tools": None if tools is None else _block(tools),
         "events": [
