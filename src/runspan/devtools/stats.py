@@ -8,25 +8,20 @@ from typing import Any
 
 from runspan.devtools.masking import mask_name
 from runspan.devtools.tree import Node, TraceRun
+from runspan.usage.tokens import Usage
+from runspan.usage.totals import Totals
 
 
 class _Tally:
     def __init__(self) -> None:
         self.latencies = array("d")
         self.failures = 0
-        self.tokens: int | None = None
-        self.cost: float | None = None
-        self.usage_partial = self.cost_partial = False
+        self.spent = Totals()
+        """A reader knows only the sum of a call's tokens, so all of them go in as input."""
 
     def count(self, node: Node) -> None:
         self.latencies.append(node.span.duration_ms)
         self.failures += node.span.error is not None
-
-    def spend(self, tokens: int | None, cost: float | None, partial: tuple[bool, bool]) -> None:
-        self.tokens = self.tokens if tokens is None else (self.tokens or 0) + tokens
-        self.cost = self.cost if cost is None else (self.cost or 0) + cost
-        self.usage_partial |= partial[0]
-        self.cost_partial |= partial[1]
 
     def to_dict(self, name: str, *, spends: bool) -> dict[str, Any]:
         ordered = sorted(self.latencies)
@@ -39,10 +34,10 @@ class _Tally:
             "total_ms": round(sum(ordered), 3),
         }
         spending = {
-            "total_tokens": self.tokens,
-            "usage_partial": self.usage_partial,
-            "cost_usd": self.cost and round(self.cost, 12),
-            "cost_partial": self.cost_partial,
+            "total_tokens": self.spent.usage.total_tokens,
+            "usage_partial": self.spent.usage.partial,
+            "cost_usd": self.spent.cost,
+            "cost_partial": self.spent.cost_partial,
         }
         return row | spending if spends else row
 
@@ -68,13 +63,15 @@ def statistics(runs: Iterable[TraceRun]) -> dict[str, list[dict[str, Any]]]:
             tally.count(node)
             if node.kind == "run" and not _is_within_itself(node):
                 whole = run if node is run.root else TraceRun.of(node)
-                partial = whole.usage_partial, whole.cost_partial
-                tally.spend(whole.total_tokens, whole.cost_usd, partial)
+                usage = Usage(whole.total_tokens, partial=whole.usage_partial)
+                tally.spent.include(
+                    Totals(usage=usage, cost=whole.cost_usd, cost_partial=whole.cost_partial)
+                )
             elif node.kind == "model":
                 tokens, cost = node.spent
                 if tokens is None and node.span.error is not None:  # refused, and so not billed
                     tokens, cost = 0, 0.0
-                tally.spend(tokens, cost, (tokens is None, cost is None))
+                tally.spent.spend(Usage(tokens, partial=tokens is None), cost)
     return {
         title: sorted(
             (tally.to_dict(name, spends=kind != "tool") for name, tally in tables[kind].items()),
