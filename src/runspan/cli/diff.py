@@ -50,16 +50,10 @@ def _print(comparison: dict[str, Any]) -> None:
         console.print(
             f"After {shared} alike, the runs differ in {parting['reason']}.", style="bold"
         )
-        terminal.print_labelled(
-            console, zip(ids, [_step(parting[side]) for side in _SIDES], strict=True), indent=2
-        )
-    rows = [
-        [
-            ("status", "dim"),
-            *[(run["status"], terminal.OUTCOME_STYLES[run["status"]]) for run in runs],
-            ("", ""),
-        ]
-    ]
+        steps = [_step(parting[side]) for side in _SIDES]
+        terminal.print_labelled(console, zip(ids, steps, strict=True), indent=2)
+    statuses = [(run["status"], terminal.OUTCOME_STYLES[run["status"]]) for run in runs]
+    rows = [[("status", "dim"), *statuses, ("", "")]]
     for key, (label, written) in _TOTALS.items():
         change = comparison["change"][key]
         signed = f"{'+' if change > 0 else '-'}{written(abs(change))}" if change else ""
@@ -72,11 +66,6 @@ def _step(step: dict[str, Any] | None) -> str:
     if step is None:
         return "has ended"
     status = "" if step["status"] == "success" else f"→ {step['status']}"
-    parts = (
-        step["kind"],
-        step["label"],
-        step["detail"],
-        status,
-        step["error"] and f"({step['error']})",
-    )
+    error = step["error"] and f"({step['error']})"
+    parts = (step["kind"], step["label"], step["detail"], status, error)
     return f"step {step['step_index']}: {' '.join(filter(None, parts))}"

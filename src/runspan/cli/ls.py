@@ -60,41 +60,38 @@ def _print_table(runs: list[RunSummary]) -> None:
     console = terminal.new_console()
     wide = console.width >= 110
     size = _distinct_prefix([run.run_id for run in runs])
-    heads = ["run", "started", "agent", "status", ">time", ">steps", ">tokens", ">cost", "findings"]
-    rows = []
-    for run in runs:
-        outcome, finding = wording.outcome(run), ("", "")
-        if first := run.first_bad or next(iter(run.findings), None):
-            sign, style = terminal.mark(first)
-            more = f" +{len(run.findings) - 1}" * (len(run.findings) > 1)
-            finding = (
-                f"{sign} {first.title if wide else first.code}{more}",
-                style.removeprefix("bold "),
-            )
-        agent = (
-            "(no run)"
-            if run.state == "no_run"
-            else "↳ " * bool(run.parent_run_id) + (run.agent or "")
-        )
-        room = 24 if wide else 12
-        rows.append(
-            [
-                (run.run_id[:size], "cyan"),
-                (wording.started(run, "%b %d %H:%M:%S" if wide else "%b %d %H:%M"), "dim"),
-                (agent if len(agent) <= room else agent[: room - 1] + "…", ""),
-                (outcome, terminal.OUTCOME_STYLES[outcome]),
-                (wording.duration(run.duration_ms), ""),
-                (f"{run.step_count:,}", ""),
-                (wording.tokens(run.total_tokens, run.usage_partial), ""),
-                (wording.dollars(run.cost_usd, run.cost_partial), ""),
-                finding,
-            ]
-        )
-    kept = [column for column in range(len(heads)) if any(row[column][0] for row in rows)]
-    if not wide and 1 in kept:
-        kept = [column for column in kept if heads[column] not in (">steps", ">cost")]
-    rows = [[row[column] for column in kept] for row in rows]
-    terminal.print_table(console, [heads[column] for column in kept], rows, elastic=-1)
+    rows = [_row(run, size, wide) for run in runs]
+    heads = [head for head in rows[0] if any(row[head][0] for row in rows)]
+    if not wide and "started" in heads:
+        heads = [head for head in heads if head not in (">steps", ">cost")]
+    terminal.print_table(
+        console, heads, [[row[head] for head in heads] for row in rows], elastic=-1
+    )
+
+
+def _row(run: RunSummary, id_size: int, wide: bool) -> dict[str, tuple[str, str]]:
+    """The text and style under each head."""
+    from runspan.devtools import terminal
+
+    outcome, finding = wording.outcome(run), ("", "")
+    if first := run.first_bad or next(iter(run.findings), None):
+        sign, style = terminal.mark(first)
+        more = f" +{len(run.findings) - 1}" * (len(run.findings) > 1)
+        finding = f"{sign} {first.title if wide else first.code}{more}", style.removeprefix("bold ")
+    indent = "↳ " if run.parent_run_id else ""
+    agent = "(no run)" if run.state == "no_run" else indent + (run.agent or "")
+    room = 24 if wide else 12
+    return {
+        "run": (run.run_id[:id_size], "cyan"),
+        "started": (wording.started(run, "%b %d %H:%M:%S" if wide else "%b %d %H:%M"), "dim"),
+        "agent": (agent if len(agent) <= room else agent[: room - 1] + "…", ""),
+        "status": (outcome, terminal.OUTCOME_STYLES[outcome]),
+        ">time": (wording.duration(run.duration_ms), ""),
+        ">steps": (f"{run.step_count:,}", ""),
+        ">tokens": (wording.tokens(run.total_tokens, run.usage_partial), ""),
+        ">cost": (wording.dollars(run.cost_usd, run.cost_partial), ""),
+        "findings": finding,
+    }
 
 
 def _distinct_prefix(ids: list[str]) -> int:

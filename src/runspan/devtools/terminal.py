@@ -173,13 +173,12 @@ def _tree(run: TraceRun, width: int) -> Iterator[list[Piece]]:
         colour = alarm or _KIND_STYLES.get(node.kind, "default")
         note = (node.span.error or worst.title, alarm.removeprefix("bold ")) if worst else None
         text, style = note or (node.detail if node.depth else "", "dim")
+        is_nameless_run = node.kind == "run" and not _is_named(node)
         name = [
             (branch, "dim"),
-            (_KIND_WORDS.get(node.kind, "") * (node.kind != "run" or _is_named(node)), colour),
-        ]
-        name += [
+            ("" if is_nameless_run else _KIND_WORDS.get(node.kind, ""), colour),
             (node.label, "bold" if node.kind == "run" else ""),
-            (f"  {text}" * bool(text), style),
+            (f"  {text}" if text else "", style),
         ]
         yield [
             (f"{number or '':>{number_size}} ", "dim"),
