@@ -1,3 +1,5 @@
+import inspect
+import re
 import subprocess
 import sys
 
@@ -23,6 +25,11 @@ def test_the_public_names_are_pinned(package, public):
     assert package.__all__ == public.split()
     assert [getattr(package, name).__name__ for name in package.__all__] == package.__all__
     assert not hasattr(package, "nonsense")
+
+
+def test_type_checkers_see_each_public_name_where_it_is_defined():
+    declared = re.findall(r"from (\S+) import \(?\s*(\w+) as \2\b", inspect.getsource(runspan))
+    assert set(declared) == {(getattr(runspan, name).__module__, name) for name in runspan.__all__}
 
 
 def test_importing_the_package_or_its_pytest_plugin_loads_nothing_else():
