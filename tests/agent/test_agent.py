@@ -388,6 +388,7 @@ def test_exiting_from_an_async_tool_leaves_later_runs_working():
         (lambda: Agent("a", Echo(), tracer=MemoryExporter()), "must be a runspan.Tracer"),
         (lambda: Agent("a", Echo(), limits={"max_tokens": 1}), "must be a RunLimits"),
         (lambda: Agent("a", Echo()).run(None), "takes text"),
+        (lambda: Agent("a", Echo()).arun("", limits=None), "unexpected keyword argument 'limits'"),
         (lambda: Agent("a", Echo()).run("", result_format="json"), "result_format"),
         (lambda: Agent("a", Echo()).run("", result_format="object", stream=True), "yields text"),
     ],

@@ -14,7 +14,7 @@ from opentelemetry import context as otel_context
 
 from runspan.agent import governed
 from runspan.agent.approvals import Reviewer
-from runspan.agent.interception import Moment, Scene, intercept, replacing_with
+from runspan.agent.interception import Moment, Scene, intercept
 from runspan.agent.reply import LLMResponse, Message, as_response
 from runspan.agent.toolbox import Toolbox
 from runspan.agent.waiting import BLOCKING, SUSPENDING, Waiter, complete, iterate
@@ -32,24 +32,20 @@ from runspan.tracer import Tracer
 DEFAULT_LIMITS = RunLimits(max_llm_calls=50)
 
 
-def _accept_reply(reply: LLMResponse, replacement: object) -> Any:
-    if isinstance(replacement, str):
-        return replace(reply, content=replacement)
-    return replacing_with(LLMResponse)(reply, replacement)
-
-
 def _copy_reply(reply: LLMResponse) -> LLMResponse:
     return replace(reply, tool_calls=copy.deepcopy(reply.tool_calls))
 
 
-_BEFORE = Moment("before_model", "before_model_request", copy.deepcopy, replacing_with(list))
-_AFTER = Moment("after_model", "after_model_response", _copy_reply, _accept_reply)
+_BEFORE = Moment("before_model", "before_model_request", copy.deepcopy, list)
+_AFTER = Moment("after_model", "after_model_response", _copy_reply, LLMResponse)
 
 _last_runs: ContextVar[Mapping[Agent, _Slot]] = ContextVar("runspan.last_runs")
 """By agent. Never changed in place, since the tasks that a caller starts share the object."""
 
 
 class _Options(TypedDict, total=False):
+    """What `run` and `arun` take. All but `trace` are passed on to the run."""
+
     trace_carrier: object
     trace: bool
     user_id: object
@@ -73,8 +69,10 @@ class RunResult:
 
 
 class Agent:
-    """`llm` is any object with `chat(messages, **kwargs)`. An agent keeps no history, so one may
-    serve many threads and tasks. With no `limits`, a run may make 50 model calls.
+    """A model with tools. It keeps no history, so one may serve many threads and tasks.
+
+    `llm` is any object with `chat(messages, **kwargs)`. With no `limits`, a run may make 50 model
+    calls.
     """
 
     def __init__(
@@ -126,22 +124,13 @@ class Agent:
         self,
         text: str,
         *,
-        trace_carrier: object = None,
-        trace: bool = False,
         result_format: Literal["text", "str", "object"] = "text",
         stream: bool = False,
-        user_id: object = None,
-        scope: object = None,
-        parent_trace_id: str | None = None,
-        run_group_id: str | None = None,
-        conversation_id: object = None,
+        **options: Unpack[_Options],
     ) -> Any:
         """Await this for the reply; with `stream=True`, use `async for` for its pieces."""
         # Not `async def`: the run is the caller's last even if another task awaits it.
-        turn = _Turn(
-            *(self, SUSPENDING, text, trace_carrier, trace, result_format, stream, user_id),
-            *(scope, parent_trace_id, run_group_id, conversation_id),
-        )
+        turn = _Turn(self, SUSPENDING, text, result_format, stream, **options)
         return _Pieces(turn.pieces()) if stream else turn.result()
 
     @property
@@ -202,16 +191,13 @@ class _Turn:
         agent: Agent,
         waiter: Waiter,
         text: str,
-        trace_carrier: object = None,
-        trace: bool = False,
         result_format: str = "text",
         stream: bool = False,
-        user_id: object = None,
-        scope: object = None,
-        parent_trace_id: str | None = None,
-        run_group_id: str | None = None,
-        conversation_id: object = None,
+        trace: bool = False,
+        **run_options: Any,
     ) -> None:
+        if unknown := run_options.keys() - _Options.__optional_keys__:
+            raise TypeError(f"an agent's run got an unexpected keyword argument {min(unknown)!r}")
         if not isinstance(text, str):
             raise TypeError(f"an agent takes text, not {type(text).__name__}")
         if result_format not in ("text", "str", "object"):
@@ -227,14 +213,9 @@ class _Turn:
             agent.name,
             tracer or (Tracer(exporters=[]) if trace else None),
             query=text,
-            trace_carrier=trace_carrier,
             limits=agent.limits or DEFAULT_LIMITS,
-            scope=scope,
-            user_id=user_id,
-            conversation_id=conversation_id,
-            parent_trace_id=parent_trace_id,
-            run_group_id=run_group_id,
             metadata={"stream": stream, "result_format": result_format},
+            **run_options,
         )
         self._slot, self._content = _Slot(), ""
         _last_runs.set(WeakKeyDictionary({**_last_runs.get({}), agent: self._slot}))

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from runspan.agent.waiting import Waiter
+from runspan.agent.interception import Scene
 from runspan.budget.limits import RunStopped
 from runspan.guard import contain
-from runspan.recording.handle import Run
 
 
 @dataclass(frozen=True)
@@ -60,19 +59,15 @@ Reviewer = Callable[[ApprovalRequest], ApprovalDecision | bool | Awaitable[Appro
 
 
 async def review(
-    run: Run,
-    waiter: Waiter,
-    reviewer: Reviewer,
-    tool_name: str,
-    arguments: dict[str, Any],
-    **noted: object,
+    scene: Scene, reviewer: Reviewer, tool_name: str, arguments: dict[str, Any], **noted: object
 ) -> ApprovalDecision:
-    """Anything but a clear yes, a reviewer's own failure included, rejects the call."""
+    """Ask the reviewer. Anything but a clear yes, its own failure included, rejects the call."""
+    run = scene.run
     request = ApprovalRequest(tool_name, copy.deepcopy(arguments), run.run_id)
     event = {"request_id": request.request_id, "tool_name": tool_name, **noted}
     run.record("approval_required", **event, reason=None, reviewer_id=None, arguments=arguments)
     try:
-        decision = _as_decision(await waiter.call(partial(reviewer, request)))
+        decision = _as_decision(await scene.waiter.call(partial(reviewer, request)))
     except RunStopped:
         raise
     except Exception as error:

@@ -1,8 +1,10 @@
 """Asks an agent's hooks about a call, and records what they decide."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from runspan.agent.reply import LLMResponse
 from runspan.agent.waiting import Waiter
 from runspan.budget.limits import RunStopped
 from runspan.guard import contain
@@ -21,13 +23,15 @@ class Scene(NamedTuple):
 
 
 class Moment(NamedTuple):
+    """A point in a run at which hooks are asked."""
+
     method: str
     phase: str
     """Its name in the lifecycle dialect."""
     copy: Callable[[Any], Any]
     """Keeps a hook that changes its payload, and then perhaps fails, from changing the call."""
-    accept: Callable[[Any, Any], Any]
-    """Takes the payload and a hook's replacement, and returns the new payload."""
+    kind: type
+    """What a hook's replacement for the payload must be."""
 
 
 async def intercept(scene: Scene, moment: Moment, *arguments: Any, **noted: object) -> Any:
@@ -50,7 +54,7 @@ async def intercept(scene: Scene, moment: Moment, *arguments: Any, **noted: obje
             run.record("hook_decision", **event, action="error", reason=reason)
             continue
         if decision.action == "replace":
-            payload = moment.accept(payload, decision.payload)
+            payload = _replaced(payload, decision.payload, moment.kind)
         if decision.action != "continue":
             run.record("hook_decision", **event, action=decision.action, reason=decision.reason)
         if decision.action == "block":
@@ -65,15 +69,12 @@ def _as_decision(answer: object) -> HookDecision:
     return answer if isinstance(answer, HookDecision) else HookDecision()
 
 
-def replacing_with(kind: type) -> Callable[[Any, Any], Any]:
-    """A bad replacement raises: going on would let through what the hook meant to change."""
-
-    def accept(_payload: object, replacement: object) -> object:
-        if not isinstance(replacement, kind):
-            raise TypeError(
-                f"this hook's replacement must be a {kind.__name__}, "
-                f"not {type(replacement).__name__}"
-            )
-        return replacement
-
-    return accept
+def _replaced(payload: Any, replacement: object, kind: type) -> object:
+    """The new payload. A bad one raises, or what the hook meant to change would go through."""
+    if kind is LLMResponse and isinstance(replacement, str):
+        return replace(payload, content=replacement)
+    if not isinstance(replacement, kind):
+        raise TypeError(
+            f"this hook's replacement must be a {kind.__name__}, not {type(replacement).__name__}"
+        )
+    return replacement

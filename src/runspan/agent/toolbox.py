@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from runspan import conventions as names
 from runspan.agent.approvals import Reviewer, review
-from runspan.agent.interception import Moment, Scene, intercept, replacing_with
+from runspan.agent.interception import Moment, Scene, intercept
 from runspan.agent.reply import Message
 from runspan.agent.schemas import InvalidArguments, Tool
 from runspan.budget.limits import RunStopped
@@ -20,8 +20,8 @@ from runspan.recording.hooks import HookBlocked
 from runspan.recording.tools import ToolCall
 from runspan.usage.tokens import as_dict
 
-_BEFORE = Moment("before_tool", "before_tool_call", copy.deepcopy, replacing_with(dict))
-_AFTER = Moment("after_tool", "after_tool_result", lambda result: result, replacing_with(object))
+_BEFORE = Moment("before_tool", "before_tool_call", copy.deepcopy, dict)
+_AFTER = Moment("after_tool", "after_tool_result", lambda result: result, object)
 _MAX_ERROR_LEN = 2000
 
 
@@ -94,13 +94,10 @@ class _Use:
             self._step.cleaner.value(self._arguments, known=self._step.known_secrets)
         self._arguments = await self._ask_hooks(_BEFORE, self._arguments)
         work = tool.bind(self._arguments)
-        if not tool.requires_confirmation or self._box.reviewer is None:
+        if not tool.requires_confirmation or (reviewer := self._box.reviewer) is None:
             return work
-        decision = await review(
-            *(self._scene.run, self._waiter, self._box.reviewer, self._name, self._arguments),
-            phase=_BEFORE.phase,
-            tool_call_id=self._id,
-        )
+        noted = {"phase": _BEFORE.phase, "tool_call_id": self._id}
+        decision = await review(self._scene, reviewer, self._name, self._arguments, **noted)
         if decision.action == "reject":
             raise _Rejected(f"rejected by the reviewer: {decision.reason or 'no reason given'}")
         if decision.action == "edit":

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 _loops: dict[asyncio.AbstractEventLoop | None, asyncio.AbstractEventLoop] = {}
 """The loop that awaits for callers on any other thread (None), and for code on each of ours."""
-_lock = threading.Lock()
+_lock = process.Lock()
 
 
 class Waiter:
@@ -106,10 +106,4 @@ def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
         complete(items.aclose())
 
 
-def _forget_loops() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _loops.clear()
-
-
-process.around_fork(child=_forget_loops)
+process.around_fork(child=_loops.clear)
