@@ -29,7 +29,7 @@ class LineFile:
         with suppress(OSError):  # the first write tries again, and reports it
             self._open()
 
-    def append(self, record: object) -> None:
+    def _append(self, record: object) -> None:
         line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
         if not line.isascii():
             line = _LINE_BREAKS.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), line)
@@ -75,15 +75,8 @@ class _Appender(FileIO):
         self.close()
 
 
-class JsonlExporter(TraceExporter):
+class JsonlExporter(LineFile, TraceExporter):
     """Writes each event as it ends, so a killed process loses none."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._file = LineFile(path)
-        self.path = self._file.path
-
     def export(self, event: Event) -> None:
-        self._file.append(event)
-
-    def close(self) -> None:
-        self._file.close()
+        self._append(event)

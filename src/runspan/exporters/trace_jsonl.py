@@ -1,6 +1,5 @@
 """Appends lifecycle traces to a file, one run a line."""
 
-import os
 import time
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,8 @@ from runspan.events.lifecycle_summary import TraceSummary
 from runspan.exporters.jsonl import LineFile
 
 
-class JsonlTraceExporter:
-    """For `export_trace_to`. It creates its folder, and many processes may share its file."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._file = LineFile(path)
-        self.path = self._file.path
+class JsonlTraceExporter(LineFile):
+    """A file for `export_trace_to`. It creates its folder, and many processes may share it."""
 
     def export(
         self,
@@ -24,7 +19,7 @@ class JsonlTraceExporter:
         summary: TraceSummary,
         metadata: dict[str, Any] | None = None,
     ) -> Path:
-        self._file.append(
+        self._append(
             {
                 "exported_at": timestamp(time.time_ns()),
                 "metadata": metadata or {},
@@ -33,6 +28,3 @@ class JsonlTraceExporter:
             }
         )
         return self.path
-
-    def close(self) -> None:
-        self._file.close()
