@@ -97,14 +97,6 @@ def _provider_meter(provider: MeterProvider) -> Meter:
     return _provider_meters[id(provider)]
 
 
-class _BoundInstrument:
-    def __init__(self, write: Callable[..., None], labels: Attributes) -> None:
-        self._write, self._labels = write, labels
-
-    def record(self, value: float, /) -> None:
-        self._write(value, self._labels)
-
-
 class _ProviderMeter(Meter):
     """Records through the application's provider, so that its views and readers apply."""
 
@@ -127,10 +119,8 @@ class _ProviderMeter(Meter):
         process.arm(again=True)  # our open spans must be counted before the provider shuts down
 
     def new_series(self, instrument: Instrument, labels: Attributes) -> Series:
-        return _BoundInstrument(self._writers[instrument], labels)
-
-    def prepare(self, user: object) -> None:
-        pass
+        write = self._writers[instrument]
+        return lambda value: write(value, labels)
 
     def begin_flush(self, timeout: float) -> Callable[[], bool]:
         return partial(self._flush_by, time.monotonic() + timeout)

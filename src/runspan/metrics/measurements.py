@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from runspan import conventions as names
 from runspan.guard import warn_once
@@ -63,10 +63,8 @@ _SHAPES: dict[Any, _Shape] = dict.fromkeys(names.MODEL_OPERATIONS, _MODEL_CALL) 
 }
 
 
-class Series(Protocol):
-    def record(self, value: float, /) -> None: ...
-
-
+Series = Callable[[float], None]
+"""Records one measurement, under an instrument and labels that are already chosen."""
 _Row = tuple[Series, list[tuple[str, Series]]]
 
 
@@ -87,8 +85,7 @@ class Meter(ABC):
     def begin_flush(self, timeout: float) -> Callable[[], bool]:
         """Start to export. The result waits for what is left of `timeout`, and gives success."""
 
-    @abstractmethod
-    def prepare(self, user: object) -> None:
+    def prepare(self, user: object) -> None:  # noqa: B027
         """Called as a tracer's outermost span starts: its end may be too late to start a thread."""
 
     def release(self, user: object) -> Callable[[], object]:
@@ -101,11 +98,11 @@ class Meter(ABC):
             return
         error = None if span.error is None else get(names.ERROR_TYPE, _OTHER)
         key = (agent, error, *map(get, shape.labels))
-        duration, figures = self._rows.get(key) or self._find_row(shape, key)
-        duration.record((span.end_ns - span.start_ns) / 1e9)
-        for attribute, series in figures:
+        record_duration, figures = self._rows.get(key) or self._find_row(shape, key)
+        record_duration((span.end_ns - span.start_ns) / 1e9)
+        for attribute, record in figures:
             if type(value := get(attribute)) in (int, float) and 0 <= value < math.inf:
-                series.record(value)
+                record(value)
 
     def _find_row(self, shape: _Shape, key: tuple[Any, ...]) -> _Row:
         label_names = (names.AGENT_NAME, names.ERROR_TYPE, *shape.labels)
@@ -118,14 +115,12 @@ class Meter(ABC):
         if key not in self._rows:
             pairs = zip(label_names, key, strict=True)
             labels = {name: value for name, value in pairs if value is not None}
-            row = (
-                self.new_series(shape.duration, labels),
-                [
-                    (attribute, self.new_series(instrument, labels | own_labels))
-                    for attribute, instrument, own_labels in shape.figures
-                ],
-            )
-            self._rows[key] = row
+            duration = self.new_series(shape.duration, labels)
+            figures = [
+                (attribute, self.new_series(instrument, labels | own_labels))
+                for attribute, instrument, own_labels in shape.figures
+            ]
+            self._rows[key] = duration, figures
         return self._rows[key]
 
     def _bounded(self, label: str, value: object) -> object:

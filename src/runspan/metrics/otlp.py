@@ -13,7 +13,7 @@ from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 from runspan import process
 from runspan.batching import EXIT_PATIENCE_SECONDS, Batcher, NotTaken
 from runspan.guard import logger
-from runspan.metrics.measurements import Instrument, Meter
+from runspan.metrics.measurements import Instrument, Meter, Series
 from runspan.otlp.metrics import Aggregate, encode_metrics
 from runspan.otlp.resource import DetectedResource
 from runspan.otlp.sender import endpoint_for
@@ -67,9 +67,9 @@ class OtlpMetrics(Meter):
         self._offered_at = 0.0
         self._due = False
 
-    def new_series(self, instrument: Instrument, labels: Attributes) -> Aggregate:
+    def new_series(self, instrument: Instrument, labels: Attributes) -> Series:
         self._aggregates.append(aggregate := Aggregate(instrument, labels, time.time_ns()))
-        return aggregate
+        return aggregate.record
 
     def prepare(self, user: object) -> None:
         self._users.add(user)
