@@ -2,11 +2,12 @@
 
 import base64
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from runspan.spans import Attributes, Scope, Span, SpanEvent, SpanLink
+from runspan.usage.tokens import as_dict, as_list
 
 KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 """In the order of OTLP's numbers."""
@@ -16,23 +17,23 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError
 """What reading raises where a field is missing or of the wrong kind."""
 
 
-def resource_groups(request: Any) -> list[Any]:
+def resource_groups(request: Any) -> Sequence[Any]:
     """A request's spans by resource. Empty if it is not OTLP/JSON."""
-    request = _field(request, "result") or request  # as Jaeger's /api/v3 wraps it
-    return _items(request, "resourceSpans") or _items(request, "batches")  # the second is Tempo's
+    get = as_dict(as_dict(request).get("result") or request).get  # as Jaeger's /api/v3 wraps it
+    return as_list(get("resourceSpans")) or as_list(get("batches"))  # the second is Tempo's
 
 
 def listed_spans(request: Any) -> Iterator[tuple[Any, Attributes, Scope]]:
     """The arguments of `decode_span` for each span, so that a bad one need not cost the rest."""
-    for group in resource_groups(request):
+    for group in map(as_dict, resource_groups(request)):
         resource: Attributes = {}
-        for pair in _items(_field(group, "resource"), "attributes"):
+        for pair in as_list(as_dict(group.get("resource")).get("attributes")):
             with suppress(*MALFORMED, RecursionError):
                 resource |= _attributes([pair])
-        for scoped in _items(group, "scopeSpans"):
-            named = _field(scoped, "scope")
-            scope = Scope(str(_field(named, "name") or ""), str(_field(named, "version") or ""))
-            for given in _items(scoped, "spans"):
+        for scoped in map(as_dict, as_list(group.get("scopeSpans"))):
+            named = as_dict(scoped.get("scope"))
+            scope = Scope(str(named.get("name") or ""), str(named.get("version") or ""))
+            for given in as_list(scoped.get("spans")):
                 yield given, resource, scope
 
 
@@ -89,14 +90,6 @@ def _value(value: Any) -> Any:
             return _attributes(given.get("values"))
         return int(given) if kind == "intValue" else given
     return None
-
-
-def _field(holder: Any, key: str) -> Any:
-    return holder.get(key) if isinstance(holder, dict) else None
-
-
-def _items(holder: Any, key: str) -> list[Any]:
-    return items if isinstance(items := _field(holder, key), list) else []
 
 
 def hex_id(given: str, digits: int) -> str:
