@@ -9,7 +9,7 @@ from typing import Any
 
 from runspan.events.flat import latency_ms
 from runspan.events.lifecycle import LifecycleEvent
-from runspan.usage.prices import PriceBook
+from runspan.usage.prices import own_price
 from runspan.usage.tokens import Usage, count
 
 _USAGE_KEYS = ("prompt_tokens", "completion_tokens", "total_tokens")
@@ -17,7 +17,7 @@ _USAGE_KEYS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 @dataclass(frozen=True, kw_only=True)
 class TraceSummary:
-    """Counts are of the run's own events. `usage` and the cost include nested runs."""
+    """A run's totals. Counts are of its own events; `usage` and cost include nested runs."""
 
     event_count: int
     duration_ms: float | None
@@ -51,11 +51,7 @@ def summarize_trace(
     """`pricing` gives the rates for all of `usage`, in place of `cost_usd`."""
     usage = usage or Usage(0, 0)
     if pricing is not None:
-        try:
-            price = PriceBook({"": pricing}).find(None, "")
-        except ValueError as error:
-            raise ValueError(str(error).replace("prices['']", "pricing")) from None
-        cost_usd = price.cost(replace(usage, partial=False)) if price else None
+        cost_usd = own_price(pricing, "pricing").cost(replace(usage, partial=False))
 
     def data_of(kind: str) -> list[dict[str, Any]]:
         return [event["data"] for event in events if event["type"] == kind]

@@ -128,8 +128,12 @@ _FREE = Price(((-1, _Rates(0.0, 0.0, 0.0, 0.0, 0.0)),))
 
 
 class PriceBook:
+    """The user's own prices by model, with the catalogue behind them."""
+
     def __init__(self, prices: Mapping[str, Mapping[str, float]] | None = None) -> None:
-        self._own = {model: _own_price(model, rates) for model, rates in (prices or {}).items()}
+        self._own = {
+            model: own_price(rates, f"prices[{model!r}]") for model, rates in (prices or {}).items()
+        }
 
     def find(
         self, provider: str | None, *models: str | None, conditions: Conditions = ()
@@ -164,11 +168,12 @@ class PriceBook:
         return price.cost(usage, units) if price else None
 
 
-def _own_price(model: str, rates: Mapping[str, float]) -> Price:
+def own_price(rates: Mapping[str, float], argument: str) -> Price:
+    """A price from the user's `rates`. An error says that they were given as `argument`."""
     allowed = [f"{name}_per_million" for name in _RATE_NAMES]
     if not isinstance(rates, Mapping) or not set(allowed[:2]) <= rates.keys() <= set(allowed):
         raise ValueError(
-            f"prices[{model!r}] needs {' and '.join(allowed[:2])}, "
+            f"{argument} needs {' and '.join(allowed[:2])}, "
             f"and may have {', '.join(allowed[2:])}; got {rates!r}"
         )
     given: dict[str, float] = {}
@@ -178,7 +183,7 @@ def _own_price(model: str, rates: Mapping[str, float]) -> Price:
             or not isinstance(rate, Real | Decimal)
             or not 0 <= float(rate) < math.inf
         ):
-            raise ValueError(f"prices[{model!r}][{name!r}] must be 0 or more dollars, not {rate!r}")
+            raise ValueError(f"{argument}[{name!r}] must be 0 or more dollars, not {rate!r}")
         given[name.removesuffix("_per_million")] = float(rate)
     return Price(((-1, _Rates.from_given(given)),))
 
