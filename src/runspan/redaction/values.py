@@ -119,26 +119,20 @@ _mask_short_name = lru_cache(maxsize=4096)(_mask_name)
 _read_short_key = lru_cache(maxsize=4096)(_read_key)
 
 
+@dataclasses.dataclass(slots=True)
 class _Walk:
-    def __init__(
-        self,
-        cleaner: Cleaner,
-        limit: int,
-        items: int,
-        characters: int,
-        known: set[str] | None,
-        whole: WholeKeys,
-    ) -> None:
-        self.cleaner = cleaner
-        self.limit = limit
-        self.items = items
-        self.characters = characters
-        self.known = known
-        self.whole = whole
-        self.open_containers: list[int] = []
-        self.texts: list[str] = []
-        self.missed_an_echo = False
-        """A text was cleaned before the name that shows it to hold a secret was reached."""
+    """One pass over a value. `items` and `characters` count down what it may still keep."""
+
+    cleaner: Cleaner
+    limit: int
+    items: int
+    characters: int
+    known: set[str] | None
+    whole: WholeKeys
+    open_containers: list[int] = dataclasses.field(default_factory=list)
+    texts: list[str] = dataclasses.field(default_factory=list)
+    missed_an_echo: bool = False
+    """A text was cleaned before the name that shows it to hold a secret was reached."""
 
     def clean(self, value: Any, depth: int, unlabelled: bool = True) -> Any:
         self.items -= 1
