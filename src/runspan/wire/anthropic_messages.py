@@ -7,21 +7,17 @@ from typing import Any
 from runspan import conventions as names
 from runspan.usage.prices import Conditions
 from runspan.usage.tokens import Usage, as_dict, as_list, count
+from runspan.wire import shapes
 from runspan.wire.exchange import (
     JSON_STRING,
     Exchange,
-    Part,
     Prompt,
     Skimming,
     billing_in,
     conditions_in,
-    function_tool,
-    media_part,
     settings_in,
-    text_part,
-    tool_call_part,
-    tool_result_part,
 )
+from runspan.wire.shapes import Part
 
 _SETTINGS = {
     "max_tokens": names.MAX_TOKENS,
@@ -33,6 +29,9 @@ _SETTINGS = {
 
 
 class Messages(Exchange):
+    """A call of `/v1/messages`, whose reply is a list of content blocks."""
+
+    messages_key = "messages"
     skimming = Skimming(
         notable=re.compile(rb'_(?:start|stop|tokens|reason)"'),
         text_alone=re.compile(rb'"text_delta","text":%s' % JSON_STRING),
@@ -51,8 +50,11 @@ class Messages(Exchange):
             names.OUTPUT_TYPE: "json" if as_json else None,
         }
 
-    def message_count(self) -> int | None:
-        return len(as_list(self.request.get("messages"))) or None
+    def tools(self) -> list[dict[str, Any]]:
+        return [
+            shapes.tool(tool.get("name"), tool.get("description"), tool.get("input_schema"))
+            for tool in map(as_dict, as_list(self.request.get("tools")))
+        ]
 
     def offered_tools(self) -> list[object]:
         return [as_dict(tool).get("name") for tool in as_list(self.request.get("tools"))]
@@ -61,16 +63,11 @@ class Messages(Exchange):
         return conditions_in(speed=self.request.get("speed"))
 
     def prompt(self) -> Prompt:
-        get = self.request.get
         messages = [
             {"role": message.get("role"), "parts": _parts(message.get("content"))}
-            for message in map(as_dict, as_list(get("messages")))
+            for message in map(as_dict, self.messages())
         ]
-        tools = [
-            function_tool(tool.get("name"), tool.get("description"), tool.get("input_schema"))
-            for tool in map(as_dict, as_list(get("tools")))
-        ]
-        return Prompt(messages, _parts(get("system")), tools)
+        return Prompt(messages, _parts(self.request.get("system")), self.tools())
 
     def read_response(self, body: dict[str, Any]) -> None:
         self.response_id, self.response_model = body.get("id"), body.get("model")
@@ -118,23 +115,23 @@ class Messages(Exchange):
 
 def _parts(content: object) -> list[Part]:
     if isinstance(content, str):
-        return [text_part(content)]
+        return [shapes.text(content)]
     return [_part(as_dict(block)) for block in as_list(content)]
 
 
 def _part(block: dict[str, Any]) -> Part:
     get, kind = block.get, block.get("type")
     if kind == "text":
-        return text_part(get("text"))
+        return shapes.text(get("text"))
     if kind == "thinking":
-        return text_part(get("thinking"), "reasoning")
+        return shapes.text(get("thinking"), "reasoning")
     if kind == "tool_use":
-        return tool_call_part(get("id"), get("name"), get("input"))
+        return shapes.tool_call(get("id"), get("name"), get("input"))
     if kind == "tool_result":
         result = get("content")
         response = result if isinstance(result, str) else _parts(result)
-        return tool_result_part(get("tool_use_id"), response)
+        return shapes.tool_result(get("tool_use_id"), response)
     if kind in ("image", "document"):
         source = as_dict(get("source"))
-        return media_part(str(kind), source.get("media_type"), source.get("url"))
+        return shapes.media(str(kind), source.get("media_type"), source.get("url"))
     return {"type": kind}

@@ -5,19 +5,9 @@ from typing import Any
 from runspan import conventions as names
 from runspan.usage.prices import Conditions
 from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
-from runspan.wire.exchange import (
-    Exchange,
-    Part,
-    Prompt,
-    conditions_in,
-    function_tool,
-    media_part,
-    prompt_of_texts,
-    settings_in,
-    text_part,
-    tool_call_part,
-    tool_result_part,
-)
+from runspan.wire import shapes
+from runspan.wire.exchange import Exchange, Prompt, conditions_in, prompt_of_texts, settings_in
+from runspan.wire.shapes import Part
 
 _SETTINGS = {
     **dict.fromkeys(("maxTokens", "maxTokenCount", "max_tokens"), names.MAX_TOKENS),
@@ -30,21 +20,17 @@ _SETTINGS = {
 
 
 class Converse(Exchange):
-    """Nova speaks this through InvokeModel too."""
+    """A call of Converse or ConverseStream. Nova speaks this through InvokeModel too."""
+
+    messages_key = "messages"
 
     def settings(self) -> dict[str, object]:
         return settings_in(as_dict(self.request.get("inferenceConfig")), _SETTINGS)
 
-    def message_count(self) -> int | None:
-        return len(as_list(self.request.get("messages"))) or None
-
-    def offered_tools(self) -> list[object]:
-        return [tool["name"] for tool in self._tools()]
-
-    def _tools(self) -> list[dict[str, Any]]:
+    def tools(self) -> list[dict[str, Any]]:
         tools = as_list(as_dict(self.request.get("toolConfig")).get("tools"))
         return [
-            function_tool(
+            shapes.tool(
                 spec.get("name"),
                 spec.get("description"),
                 as_dict(spec.get("inputSchema")).get("json"),
@@ -59,9 +45,9 @@ class Converse(Exchange):
     def prompt(self) -> Prompt:
         messages = [
             {"role": message.get("role"), "parts": _parts(message.get("content"))}
-            for message in map(as_dict, as_list(self.request.get("messages")))
+            for message in map(as_dict, self.messages())
         ]
-        return Prompt(messages, _parts(self.request.get("system")), self._tools())
+        return Prompt(messages, _parts(self.request.get("system")), self.tools())
 
     def read_response(self, body: dict[str, Any]) -> None:
         message = as_dict(as_dict(body.get("output")).get("message"))
@@ -106,7 +92,7 @@ class Converse(Exchange):
 
 
 class ModelText(Exchange):
-    """Titan, Llama, Mistral, Cohere and the like. Their counts come from Bedrock itself."""
+    """InvokeModel for Titan, Llama, Mistral, Cohere and the like. Bedrock gives the counts."""
 
     operation = names.TEXT_COMPLETION
 
@@ -127,6 +113,8 @@ class ModelText(Exchange):
 
 
 class ModelEmbeddings(ModelText):
+    """InvokeModel for an embedding model."""
+
     operation = names.EMBEDDINGS
 
     def read_response(self, body: dict[str, Any]) -> None:
@@ -156,11 +144,11 @@ def _parts(blocks: object) -> list[Part]:
 def _part(block: dict[str, Any]) -> Part:
     kind = next(iter(block), None)
     if kind in ("text", "json"):
-        return text_part(block[kind])
+        return shapes.text(block[kind])
     if kind == "reasoningContent":
-        return text_part(_reasoning(block), "reasoning")
+        return shapes.text(_reasoning(block), "reasoning")
     if use := as_dict(block.get("toolUse")):
-        return tool_call_part(use.get("toolUseId"), use.get("name"), use.get("input"))
+        return shapes.tool_call(use.get("toolUseId"), use.get("name"), use.get("input"))
     if result := as_dict(block.get("toolResult")):
-        return tool_result_part(result.get("toolUseId"), _parts(result.get("content")))
-    return media_part(kind) if kind in ("image", "audio", "video", "document") else {"type": kind}
+        return shapes.tool_result(result.get("toolUseId"), _parts(result.get("content")))
+    return shapes.media(kind) if kind in ("image", "audio", "video", "document") else {"type": kind}

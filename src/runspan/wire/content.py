@@ -13,7 +13,9 @@ from runspan.redaction.text import Redactor
 from runspan.redaction.values import Cleaner
 from runspan.spans import Attributes
 from runspan.usage.tokens import parsed
-from runspan.wire.exchange import BYTES_PER_TOKEN, Message, Part, Prompt, text_part, utf8_size
+from runspan.wire import shapes
+from runspan.wire.exchange import BYTES_PER_TOKEN, Prompt, utf8_size
+from runspan.wire.shapes import Message, Part
 
 MAX_MESSAGES = 1000
 _FIRST_WORDS = 64
@@ -31,7 +33,8 @@ class _Transcriber:
         # Newest first, since those explain the reply.
         kept = [self._message(message) for message in messages[: -MAX_MESSAGES - 1 : -1]]
         if left_out := len(messages) - len(kept):
-            kept.append({"role": "system", "parts": [text_part(f"<{left_out} earlier messages>")]})
+            note = shapes.text(f"<{left_out} earlier messages>")
+            kept.append({"role": "system", "parts": [note]})
         return orjson.dumps(kept[::-1]).decode()
 
     def _message(self, message: Message) -> Message:
@@ -52,7 +55,7 @@ class _Transcriber:
         room = max(room, 1)
         cleaned = list(map(self._part, parts[:room]))
         if len(parts) > room:
-            cleaned.append(text_part(f"<{len(parts) - room} more parts>"))
+            cleaned.append(shapes.text(f"<{len(parts) - room} more parts>"))
         return cleaned
 
     def _part(self, part: Part) -> Part:

@@ -2,17 +2,15 @@
 
 import re
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from runspan import conventions as names
 from runspan.usage.prices import Conditions
 from runspan.usage.tokens import ASSUMED_TOKENS, Usage, as_dict, as_list, positive_counts
-
-Message = dict[str, Any]
-"""`{"role": ..., "parts": [...]}`, as the GenAI conventions shape it, and not yet cleaned."""
-Part = dict[str, Any]
+from runspan.wire import shapes
+from runspan.wire.shapes import Message, Part
 
 JSON_STRING = rb'("(?:[^"\\]++|\\.)*+")'
 BYTES_PER_TOKEN = 4
@@ -48,8 +46,11 @@ class Prompt(NamedTuple):
     """`{"type", "name", "description", "parameters"}` for each."""
 
 
-def function_tool(name: object, description: object, parameters: object) -> dict[str, Any]:
-    return {"type": "function", "name": name, "description": description, "parameters": parameters}
+def prompt_of_texts(texts: object, instructions: object = None) -> Prompt:
+    """For an API that takes one text or several, and no roles."""
+    parts = [shapes.text(text) for text in ([texts] if isinstance(texts, str) else as_list(texts))]
+    messages = [{"role": "user", "parts": parts}] if parts else []
+    return Prompt(messages, [shapes.text(instructions)] if instructions else None)
 
 
 def settings_in(values: Mapping[str, Any], attributes: Mapping[str, str]) -> dict[str, object]:
@@ -82,40 +83,6 @@ def billing_in(usage: Mapping[str, Any]) -> tuple[dict[str, int] | None, Conditi
     )
 
 
-def text_part(text: object, kind: str = "text") -> Part:
-    return {"type": kind, "content": text}
-
-
-def prompt_of_texts(texts: object, instructions: object = None) -> Prompt:
-    """For an API that takes one text or several, and no roles."""
-    parts = [text_part(text) for text in ([texts] if isinstance(texts, str) else as_list(texts))]
-    messages = [{"role": "user", "parts": parts}] if parts else []
-    return Prompt(messages, [text_part(instructions)] if instructions else None)
-
-
-def tool_call_part(call_id: object, name: object, arguments: object) -> Part:
-    """`arguments` may be an object or its JSON text."""
-    return {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
-
-
-def tool_result_part(call_id: object, response: object) -> Part:
-    return {"type": "tool_call_response", "id": call_id, "response": response}
-
-
-def media_part(modality: str, mime_type: object = None, uri: object = None) -> Part:
-    """A link is kept. Inline data never is."""
-    if isinstance(uri, str) and uri[:5].lower() != "data:":
-        return {"type": "uri", "modality": modality, "mime_type": mime_type, "uri": uri}
-    if isinstance(uri, str):
-        mime_type = mime_type or uri[5:100].partition(";")[0].partition(",")[0]
-    return {
-        "type": "blob",
-        "modality": modality,
-        "mime_type": mime_type,
-        "content": f"<{modality}>",
-    }
-
-
 @dataclass(slots=True)
 class _Piece:
     """Some text, some reasoning or one tool call, as its fragments arrive."""
@@ -138,6 +105,8 @@ class Exchange:
     operation: str = names.CHAT
     skimming: ClassVar[Skimming | None] = None
     """Set by a format whose streams need not be parsed whole. A subclass does not inherit it."""
+    messages_key: ClassVar[str | None] = None
+    """Where a request lists its messages, if the format has any."""
 
     keeps_content = False
     """Whether text is wanted, for capture or for an estimate."""
@@ -185,11 +154,20 @@ class Exchange:
         """By attribute name. Values that are not plain, such as `NOT_GIVEN`, are left out later."""
         return {}
 
+    def messages(self) -> Sequence[Any]:
+        """The request's messages, in the provider's own shape."""
+        return as_list(self.request.get(self.messages_key)) if self.messages_key else ()
+
     def message_count(self) -> int | None:
-        return None
+        return len(self.messages()) or None
+
+    def tools(self) -> list[dict[str, Any]]:
+        """The request's tool definitions, as `Prompt` holds them."""
+        return []
 
     def offered_tools(self) -> list[object]:
-        return []
+        """Their names. Every call asks, so a format may find them without the definitions."""
+        return [tool["name"] for tool in self.tools()]
 
     def requested_under(self) -> Conditions:
         """What the request asks to be billed under."""
@@ -289,9 +267,9 @@ class Exchange:
         for (choice, _), piece in self._pieces.items():
             text = "".join(piece.fragments)
             if piece.kind == "tool_call":
-                part = tool_call_part(piece.call_id, piece.name, text or piece.arguments)
+                part = shapes.tool_call(piece.call_id, piece.name, text or piece.arguments)
             else:
-                part = text_part(text, piece.kind)
+                part = shapes.text(text, piece.kind)
             parts.setdefault(choice, []).append(part)
         return [
             {

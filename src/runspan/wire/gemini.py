@@ -6,20 +6,9 @@ from typing import Any
 from runspan import conventions as names
 from runspan.usage.prices import Conditions
 from runspan.usage.tokens import Usage, add_known, as_dict, as_list, count, positive_counts
-from runspan.wire.exchange import (
-    Exchange,
-    Message,
-    Part,
-    Prompt,
-    conditions_in,
-    function_tool,
-    media_part,
-    prompt_of_texts,
-    settings_in,
-    text_part,
-    tool_call_part,
-    tool_result_part,
-)
+from runspan.wire import shapes
+from runspan.wire.exchange import Exchange, Prompt, conditions_in, prompt_of_texts, settings_in
+from runspan.wire.shapes import Message, Part
 
 _SETTINGS = {
     "maxOutputTokens": names.MAX_TOKENS,
@@ -36,7 +25,10 @@ _OUTPUT_TYPES = {"application/json": "json", "text/plain": "text"}
 
 
 class GenerateContent(Exchange):
+    """A call of `generateContent` or `streamGenerateContent`."""
+
     operation = names.GENERATE_CONTENT
+    messages_key = "contents"
     _calls = _searches = 0
 
     def settings(self) -> dict[str, object]:
@@ -48,18 +40,12 @@ class GenerateContent(Exchange):
             names.OUTPUT_TYPE: _OUTPUT_TYPES.get(str(config.get("responseMimeType"))),
         }
 
-    def message_count(self) -> int | None:
-        return len(as_list(self.request.get("contents"))) or None
-
-    def offered_tools(self) -> list[object]:
-        return [tool["name"] for tool in self._tools()]
-
-    def _tools(self) -> list[dict[str, Any]]:
+    def tools(self) -> list[dict[str, Any]]:
         tools = []
         for tool in map(_camel, as_list(self.request.get("tools"))):
             for each in map(_camel, as_list(tool.pop("functionDeclarations", None))):
                 parameters = each.get("parameters") or each.get("parametersJsonSchema")
-                tools.append(function_tool(each.get("name"), each.get("description"), parameters))
+                tools.append(shapes.tool(each.get("name"), each.get("description"), parameters))
             tools += [{"type": built_in, "name": built_in} for built_in in tool]
         return tools
 
@@ -68,9 +54,9 @@ class GenerateContent(Exchange):
         return conditions_in(service_tier=getattr(tier, "value", tier))
 
     def prompt(self) -> Prompt:
-        messages = [_message(each) for each in as_list(self.request.get("contents"))]
+        messages = [_message(each) for each in self.messages()]
         instructions = _message(self.request.get("systemInstruction"))["parts"]
-        return Prompt(messages, instructions, self._tools())
+        return Prompt(messages, instructions, self.tools())
 
     def read_response(self, body: dict[str, Any]) -> None:
         self.response_id = body.get("responseId") or self.response_id
@@ -172,13 +158,13 @@ def _message(content: object) -> Message:
 
 def _part(part: dict[str, Any]) -> Part:
     if "text" in part:
-        return text_part(part["text"], "reasoning" if part.get("thought") else "text")
+        return shapes.text(part["text"], "reasoning" if part.get("thought") else "text")
     if call := as_dict(part.get("functionCall")):
-        return tool_call_part(call.get("id"), call.get("name"), call.get("args"))
+        return shapes.tool_call(call.get("id"), call.get("name"), call.get("args"))
     if result := as_dict(part.get("functionResponse")):
-        return tool_result_part(result.get("id"), result.get("response"))
+        return shapes.tool_result(result.get("id"), result.get("response"))
     if media := _camel(part.get("inlineData") or part.get("fileData")):
         modality = str(media.get("mimeType")).partition("/")[0]
         modality = modality if modality in ("image", "audio", "video") else "document"
-        return media_part(modality, media.get("mimeType"), media.get("fileUri"))
+        return shapes.media(modality, media.get("mimeType"), media.get("fileUri"))
     return {"type": next(iter(part), None)}

@@ -4,23 +4,15 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, as_list, count
-from runspan.wire.exchange import Prompt, media_part, prompt_of_texts, settings_in
-from runspan.wire.openai_chat import ChatCompletions
+from runspan.wire import shapes
+from runspan.wire.exchange import Prompt, prompt_of_texts, settings_in
+from runspan.wire.openai_chat import SAMPLING, ChatCompletions
 
-_OPTIONS = {
-    "num_predict": names.MAX_TOKENS,
-    "temperature": names.TEMPERATURE,
-    "top_p": names.TOP_P,
-    "top_k": names.TOP_K,
-    "stop": names.STOP_SEQUENCES,
-    "frequency_penalty": names.FREQUENCY_PENALTY,
-    "presence_penalty": names.PRESENCE_PENALTY,
-    "seed": names.SEED,
-}
+_OPTIONS = SAMPLING | {"num_predict": names.MAX_TOKENS}
 
 
 class Chat(ChatCompletions):
-    """Its messages and tools are shaped like OpenAI's. The rest is its own."""
+    """A call of `/api/chat`. Only its messages and tools are shaped like OpenAI's."""
 
     _calls = 0
 
@@ -33,9 +25,8 @@ class Chat(ChatCompletions):
 
     def prompt(self) -> Prompt:
         prompt = super().prompt()
-        given = as_list(self.request.get("messages"))
-        for message, source in zip(prompt.messages, given, strict=True):
-            message["parts"] += [media_part("image") for _ in as_list(source.get("images"))]
+        for message, source in zip(prompt.messages, self.messages(), strict=True):
+            message["parts"] += [shapes.media("image") for _ in as_list(source.get("images"))]
         return prompt
 
     def read_response(self, body: dict[str, Any]) -> None:
@@ -54,6 +45,8 @@ class Chat(ChatCompletions):
 
 
 class Generate(Chat):
+    """A call of `/api/generate`, which takes and gives bare text."""
+
     operation = names.TEXT_COMPLETION
 
     def prompt(self) -> Prompt:
@@ -61,6 +54,8 @@ class Generate(Chat):
 
 
 class Embed(Chat):
+    """A call of `/api/embed`, or of the older `/api/embeddings`."""
+
     operation = names.EMBEDDINGS
 
     def prompt(self) -> Prompt:

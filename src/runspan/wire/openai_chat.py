@@ -6,25 +6,19 @@ from typing import Any
 from runspan import conventions as names
 from runspan.usage.prices import Conditions
 from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
+from runspan.wire import shapes
 from runspan.wire.exchange import (
     JSON_STRING,
     Exchange,
-    Message,
-    Part,
     Prompt,
     Skimming,
     conditions_in,
-    media_part,
     prompt_of_texts,
     settings_in,
-    text_part,
-    tool_call_part,
-    tool_result_part,
 )
+from runspan.wire.shapes import Message, Part
 
-_SETTINGS = {
-    "max_tokens": names.MAX_TOKENS,
-    "max_completion_tokens": names.MAX_TOKENS,
+SAMPLING = {
     "temperature": names.TEMPERATURE,
     "top_p": names.TOP_P,
     "top_k": names.TOP_K,
@@ -32,6 +26,10 @@ _SETTINGS = {
     "presence_penalty": names.PRESENCE_PENALTY,
     "seed": names.SEED,
     "stop": names.STOP_SEQUENCES,
+}
+_SETTINGS = SAMPLING | {
+    "max_tokens": names.MAX_TOKENS,
+    "max_completion_tokens": names.MAX_TOKENS,
     "n": names.CHOICE_COUNT,
     "reasoning_effort": names.REASONING_LEVEL,
     "service_tier": names.REQUEST_SERVICE_TIER,
@@ -63,6 +61,9 @@ class OpenAIExchange(Exchange):
 
 
 class ChatCompletions(OpenAIExchange):
+    """A call of `/chat/completions`, whose reply is a list of choices."""
+
+    messages_key = "messages"
     skimming = Skimming(
         notable=re.compile(rb'_(?:reason"\s*:\s*"|tokens"|calls?"\s*:\s*[\[{])'),
         text_alone=re.compile(rb'"index":0,"delta":\{"content":%s\}' % JSON_STRING),
@@ -75,18 +76,17 @@ class ChatCompletions(OpenAIExchange):
             settings[names.OUTPUT_TYPE] = OUTPUT_TYPES.get(str(wanted.get("type")))
         return settings
 
-    def message_count(self) -> int | None:
-        return len(as_list(self.request.get("messages"))) or None
+    def tools(self) -> list[dict[str, Any]]:
+        return [tool_definition(tool) for tool in self._given_tools()]
 
     def offered_tools(self) -> list[object]:
-        return [_inner(tool).get("name") for tool in self._tools()]
+        return [_inner(tool).get("name") for tool in self._given_tools()]
 
-    def _tools(self) -> list[Any] | tuple[Any, ...]:
+    def _given_tools(self) -> list[Any] | tuple[Any, ...]:
         return as_list(self.request.get("tools") or self.request.get("functions"))
 
     def prompt(self) -> Prompt:
-        messages = [_message(as_dict(each)) for each in as_list(self.request.get("messages"))]
-        return Prompt(messages, tools=[tool_definition(tool) for tool in self._tools()])
+        return Prompt([_message(as_dict(each)) for each in self.messages()], tools=self.tools())
 
     def read_response(self, body: dict[str, Any]) -> None:
         self.read_envelope(body)
@@ -108,13 +108,10 @@ class ChatCompletions(OpenAIExchange):
         if calls := get("tool_calls"):
             for position, call in enumerate(map(as_dict, as_list(calls))):
                 # Gemini leaves the index out, and sends each call whole.
-                key = count(call.get("index"))
-                key = (str(call.get("id") or position)) if key is None else key  # type: ignore[assignment]
-                function = _inner(call)
-                arguments = function.get("arguments", function.get("input"))
-                self.add_tool_call(
-                    key, call.get("id"), function.get("name"), arguments, choice=index
-                )
+                number = count(call.get("index"))
+                key = str(call.get("id") or position) if number is None else number
+                call_id, name, arguments = _call(call)
+                self.add_tool_call(key, call_id, name, arguments, choice=index)
         elif function := as_dict(get("function_call")):
             self.add_tool_call(
                 0, None, function.get("name"), function.get("arguments"), choice=index
@@ -135,6 +132,8 @@ class Completions(ChatCompletions):
 
 
 class Embeddings(OpenAIExchange):
+    """A call of `/embeddings`."""
+
     operation = names.EMBEDDINGS
 
     def settings(self) -> dict[str, object]:
@@ -188,6 +187,11 @@ def _inner(tool: object) -> dict[str, Any]:
     return as_dict(outer.get("function") or outer.get("custom")) or outer
 
 
+def _call(call: dict[str, Any]) -> tuple[object, object, object]:
+    function = _inner(call)
+    return call.get("id"), function.get("name"), function.get("arguments", function.get("input"))
+
+
 def tool_definition(tool: object) -> dict[str, Any]:
     inner, kind = _inner(tool), as_dict(tool).get("type", "function")
     return {
@@ -202,28 +206,27 @@ def _message(message: dict[str, Any]) -> Message:
     role, content = message.get("role"), message.get("content")
     if role in ("tool", "function"):
         response = content if isinstance(content, str) else content_parts(content)
-        return {"role": "tool", "parts": [tool_result_part(message.get("tool_call_id"), response)]}
+        result = shapes.tool_result(message.get("tool_call_id"), response)
+        return {"role": "tool", "parts": [result]}
     parts = content_parts(content)
-    for call in as_list(message.get("tool_calls")):
-        function = _inner(call)
-        arguments = function.get("arguments", function.get("input"))
-        parts.append(tool_call_part(as_dict(call).get("id"), function.get("name"), arguments))
+    for call in map(as_dict, as_list(message.get("tool_calls"))):
+        parts.append(shapes.tool_call(*_call(call)))
     return {"role": role, "parts": parts, "name": message.get("name")}
 
 
 def content_parts(content: object) -> list[Part]:
     """A message's content, in the spelling of Chat Completions or of Responses."""
     if isinstance(content, str):
-        return [text_part(content)]
+        return [shapes.text(content)]
     return [_part(as_dict(part)) for part in as_list(content)]
 
 
 def _part(part: dict[str, Any]) -> Part:
     kind = str(part.get("type"))
     if "text" in part or "refusal" in part:
-        return text_part(part.get("text", part.get("refusal")))
+        return shapes.text(part.get("text", part.get("refusal")))
     if "image" in kind or "image_url" in part:
         url = part.get("image_url")
-        return media_part("image", uri=as_dict(url).get("url", url))
+        return shapes.media("image", uri=as_dict(url).get("url", url))
     modality = next((name for name in ("audio", "video") if name in kind), "document")
-    return media_part(modality, uri=part.get("file_url"))
+    return shapes.media(modality, uri=part.get("file_url"))

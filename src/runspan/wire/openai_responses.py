@@ -5,23 +5,10 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import as_dict, as_list, positive_counts
-from runspan.wire.exchange import (
-    JSON_STRING,
-    Message,
-    Prompt,
-    Skimming,
-    prompt_of_texts,
-    settings_in,
-    text_part,
-    tool_call_part,
-    tool_result_part,
-)
-from runspan.wire.openai_chat import (
-    OUTPUT_TYPES,
-    OpenAIExchange,
-    content_parts,
-    tool_definition,
-)
+from runspan.wire import shapes
+from runspan.wire.exchange import JSON_STRING, Prompt, Skimming, prompt_of_texts, settings_in
+from runspan.wire.openai_chat import OUTPUT_TYPES, OpenAIExchange, content_parts, tool_definition
+from runspan.wire.shapes import Message
 
 _SETTINGS = {
     "max_output_tokens": names.MAX_TOKENS,
@@ -39,6 +26,8 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class Responses(OpenAIExchange):
+    """A call of `/responses`, whose input and output are lists of items."""
+
     skimming = Skimming(
         notable=re.compile(rb'\.(?:added|completed|incomplete|failed)"'),
         text_alone=re.compile(rb'\.output_text\.delta",.*?"delta":%s' % JSON_STRING),
@@ -56,8 +45,8 @@ class Responses(OpenAIExchange):
         given = self.request.get("input")
         return 1 if isinstance(given, str) else len(as_list(given)) or None
 
-    def offered_tools(self) -> list[object]:
-        return [tool_definition(tool)["name"] for tool in as_list(self.request.get("tools"))]
+    def tools(self) -> list[dict[str, Any]]:
+        return [tool_definition(tool) for tool in as_list(self.request.get("tools"))]
 
     def prompt(self) -> Prompt:
         given, instructions = self.request.get("input"), self.request.get("instructions")
@@ -65,8 +54,7 @@ class Responses(OpenAIExchange):
             messages = prompt_of_texts(given).messages
         else:
             messages = [_message(as_dict(item)) for item in as_list(given)]
-        tools = [tool_definition(tool) for tool in as_list(self.request.get("tools"))]
-        return Prompt(messages, content_parts(instructions), tools)
+        return Prompt(messages, content_parts(instructions), self.tools())
 
     def read_response(self, body: dict[str, Any]) -> None:
         self.read_envelope(body)
@@ -137,8 +125,9 @@ def _message(item: dict[str, Any]) -> Message:
         output = item.get("output")
         if not isinstance(output, str):  # a screenshot comes alone, other media in a list
             output = content_parts([output] if as_dict(output) else output)
-        return {"role": "tool", "parts": [tool_result_part(item.get("call_id"), output)]}
+        return {"role": "tool", "parts": [shapes.tool_result(item.get("call_id"), output)]}
     if kind == "reasoning":
-        return {"role": "assistant", "parts": [text_part(_summary(item), "reasoning")]}
-    part = tool_call_part(*_call(item)) if kind in _CALLS else {"type": kind, "id": item.get("id")}
-    return {"role": "assistant", "parts": [part]}
+        return {"role": "assistant", "parts": [shapes.text(_summary(item), "reasoning")]}
+    if kind in _CALLS:
+        return {"role": "assistant", "parts": [shapes.tool_call(*_call(item))]}
+    return {"role": "assistant", "parts": [{"type": kind, "id": item.get("id")}]}
