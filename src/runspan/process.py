@@ -59,21 +59,11 @@ def around_fork(
         os.register_at_fork(before=before, after_in_parent=parent, after_in_child=child)
 
 
-class Lock:
+def fork_safe_lock() -> "threading.RLock":
     """A re-entrant lock for a module's state. A forked child gets it free, whoever held it."""
-
-    def __init__(self) -> None:
-        self._renew()
-        around_fork(child=self._renew)
-
-    def _renew(self) -> None:
-        self._lock = threading.RLock()
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
+    lock = threading.RLock()
+    around_fork(child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    return lock
 
 
 def at_exit(task: Callable[[], object], *, stage: int) -> None:

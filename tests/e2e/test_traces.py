@@ -10,7 +10,9 @@ import pytest
 
 import runspan
 from tests.e2e import servers
+from tests.e2e.jaeger_spans import ancestors
 from tests.e2e.servers import COLLECTOR_CONFIG, TAIL_SAMPLING_CONFIG
+from tests.support import programs
 
 
 @pytest.fixture(scope="module")
@@ -166,3 +168,41 @@ def test_the_span_that_status_reports_can_be_found(request, jaeger, first_stop, 
 def command(*words, **variables):
     program = [sys.executable, "-m", "runspan", *words]
     return subprocess.check_output(program, env=os.environ | variables, text=True, timeout=120)
+
+
+SHOP = """
+    import sqlite3, flask, runspan
+    from opentelemetry.instrumentation.flask import FlaskInstrumentor
+    from opentelemetry.instrumentation.sqlite3 import SQLite3Instrumentor
+
+    runspan.init()
+    FlaskInstrumentor().instrument_app(app := flask.Flask("shop"))
+    SQLite3Instrumentor().instrument()
+
+    @runspan.tool
+    def look_up(order):
+        return sqlite3.connect(":memory:").cursor().execute("SELECT ? + 1", (order,)).fetchone()[0]
+
+    @app.post("/ask")
+    def ask():
+        with runspan.run("support", trace_carrier=flask.request.headers) as run:
+            look_up(41)
+        return run.otel_trace_id
+
+    print(app.test_client().post("/ask").text)
+"""
+
+
+def test_a_request_its_run_a_tool_and_its_sql_are_one_tree(jaeger):
+    variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": jaeger.otlp_http, "OTEL_SERVICE_NAME": "shop"}
+    trace_id = programs.run(programs.OWN_PROVIDER, SHOP, variables=variables).stdout.strip()
+
+    programs.eventually(lambda: len(jaeger.spans(trace_id)) == 4)
+    *_, sql = spans = jaeger.spans(trace_id)
+    above = ["execute_tool look_up", "invoke_agent support", "POST /ask", None]
+    assert (sql.name, ancestors(sql, spans)) == ("SELECT", above)
+    show = [sys.executable, "-m", "runspan", "show", f"{jaeger.url}/trace/{trace_id}"]
+    print(shown := subprocess.check_output(show, text=True))
+    assert re.search(
+        r"under POST /ask.*support.*└ tool look_up.*  └ SELECT  SELECT \?", shown, re.S
+    )

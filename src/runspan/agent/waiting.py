@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 _loops: dict[asyncio.AbstractEventLoop | None, asyncio.AbstractEventLoop] = {}
 """The loop that awaits for callers on any other thread (None), and for code on each of ours."""
-_lock = process.Lock()
+_lock = process.fork_safe_lock()
 
 
 class Waiter:

@@ -13,7 +13,7 @@ from runspan.usage.tokens import Usage
 from runspan.usage.totals import Totals
 
 # One lock for all runs: a call is counted against a whole chain of them at once.
-_lock = process.Lock()
+_lock = process.fork_safe_lock()
 
 
 class Charge(NamedTuple):

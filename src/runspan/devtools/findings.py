@@ -7,27 +7,18 @@ straight from its lines. So any field may be missing or of the wrong type, and n
 import re
 from collections.abc import Sequence
 
-import orjson
-
 from runspan import conventions as names
-from runspan.devtools.masking import mask_name
 from runspan.devtools.outcomes import Finding, raised, settle
 from runspan.devtools.rules import RULES
 from runspan.events.flat import Event
 from runspan.usage.tokens import count
 
-LOOP_WITH_SAME_RESULT = 3
-LOOP_WITH_ANY_RESULT = 5
-STORM_RETRIES = 3
-GROWTH_FACTOR = 4
-GROWTH_TOKENS = 8000
-
+_PATTERNS = [(code, rule.find) for code, rule in RULES.items() if rule.find is not None]
 _TRUNCATED = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
 _FILTERED = (
     *("content_filter", "content_filtered", "refusal", "guardrail_intervened"),
     *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
 )
-_SORTED = orjson.OPT_SORT_KEYS
 _STATUS = r"(?:code|status|http|error)\W{0,3}"
 _MODEL_ERRORS = {
     "context_overflow": re.compile(
@@ -79,10 +70,9 @@ def examine(events: Sequence[Event], failure: Event | None) -> list[Finding]:
     if uncounted:
         found.append(first := uncounted[0])
         first.note = f"{len(uncounted)} of {len(model_calls)} replies had no token counts"
-    if len(tool_calls) >= LOOP_WITH_SAME_RESULT:
-        found += _loops(events, tool_calls)
-    if model_calls:
-        found += _model_trends(events, model_calls)
+    for code, find in _PATTERNS:
+        for position, note in find(events, model_calls, tool_calls):
+            found.append(Finding(code, position, events[position], note))
     if found:
         settle(found, events, failure)
     return found
@@ -153,62 +143,3 @@ def _model_error_code(event: Event) -> str | None:
         return code
     text = _error_text(event)
     return next((code for code, pattern in _MODEL_ERRORS.items() if pattern.search(text)), None)
-
-
-def _loops(events: Sequence[Event], tool_calls: list[int]) -> list[Finding]:
-    alike: dict[bytes, list[int]] = {}
-    for position in tool_calls:
-        get = events[position].get
-        if (arguments := get("params")) is not None:
-            try:
-                call = orjson.dumps((get("run_id"), get("tool"), arguments), None, _SORTED)
-            except orjson.JSONEncodeError:  # too deep, or text that UTF-8 cannot hold
-                continue
-            alike.setdefault(call, []).append(position)
-    loops = []
-    for positions in alike.values():
-        if len(positions) >= LOOP_WITH_SAME_RESULT:
-            results = [events[at].get("result") for at in positions[:LOOP_WITH_ANY_RESULT]]
-            stuck = results.count(results[-1]) >= LOOP_WITH_SAME_RESULT
-            if stuck or len(positions) >= LOOP_WITH_ANY_RESULT:
-                note = f"the same call was made {len(positions)} times"
-                loops.append(Finding("repeated_call", positions[1], events[positions[1]], note))
-    return loops
-
-
-def _model_trends(events: Sequence[Event], model_calls: list[int]) -> list[Finding]:
-    """Retries that pile up, and prompts that outgrow the first."""
-    found = []
-    retries, first_retried, largest = 0, -1, 0
-    for position in model_calls:
-        event = events[position]
-        if "retries" in event or event.get("status") == "error":
-            retries += count(event.get("retries")) or 0
-            retries += event.get("status") == "error" and position != model_calls[-1]
-            first_retried = position if first_retried < 0 else first_retried
-        elif type(usage := event.get("usage")) is dict:
-            size = usage.get("prompt_tokens")
-            if type(size) is int and size > largest:
-                largest = size
-    if retries >= STORM_RETRIES:
-        note = f"{retries} attempts failed and were made again"
-        found.append(Finding("retry_storm", first_retried, events[first_retried], note))
-    if largest >= GROWTH_TOKENS:
-        found += _growth(events, model_calls)
-    return found
-
-
-def _growth(events: Sequence[Event], model_calls: list[int]) -> list[Finding]:
-    recent: dict[tuple[str | None, str | None], list[int]] = {}
-    for position in model_calls:
-        event = events[position]
-        usage = event.get("usage")
-        if type(usage) is dict and (size := count(usage.get("prompt_tokens"))):
-            conversation = (mask_name(event.get("run_id")), mask_name(event.get("model")))
-            sizes = recent.setdefault(conversation, [])
-            before = min(sizes[-3:], default=size)
-            if size >= GROWTH_FACTOR * before and size - before >= GROWTH_TOKENS:
-                note = f"the prompt went from {before:,} to {size:,} tokens"
-                return [Finding("context_growth", position, event, note)]
-            sizes.append(size)
-    return []

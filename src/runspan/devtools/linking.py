@@ -20,7 +20,7 @@ def link(spans: Iterable[Span]) -> list[Node]:
     for run_id, run in runs.items():
         get = run.span.attributes.get
         if run.parent is not None and run.parent.run_id in (None, run_id):
-            run.parent = None
+            run.request, run.parent = run.parent.span.name, None
         outer = get(names.PARENT_RUN_ID) or get(names.ROOT_RUN_ID)
         if run.parent is None and outer and outer != run_id and outer in runs:
             run.parent = _tool_around(run.span, members[outer]) or runs[outer]

@@ -1,9 +1,25 @@
 """The kinds of finding: what each is called, what usually causes it, and what to do about it."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
+
+import orjson
+
+from runspan.devtools.masking import mask_name
+from runspan.events.flat import Event
+from runspan.usage.tokens import count
 
 ERROR: Final = "error"
 WARN: Final = "warn"
+
+LOOP_WITH_SAME_RESULT = 3
+LOOP_WITH_ANY_RESULT = 5
+STORM_RETRIES = 3
+GROWTH_FACTOR = 4
+GROWTH_TOKENS = 8000
+
+Found = Iterator[tuple[int, str]]
+"""The position of each step at fault, with a note."""
 
 
 class Rule(NamedTuple):
@@ -12,6 +28,62 @@ class Rule(NamedTuple):
     """`{}` stands for the step's tool, model or exception."""
     cause: str
     fix: str
+    find: Callable[[Sequence[Event], list[int], list[int]], Found] | None = None
+    """Takes a run's events, and the positions of its model calls and of its tool calls.
+
+    A rule without it names one way in which a step has failed, which `findings` tells apart.
+    """
+
+
+def _loops(events: Sequence[Event], _: list[int], tool_calls: list[int]) -> Found:
+    alike: dict[bytes, list[int]] = {}
+    for position in tool_calls if len(tool_calls) >= LOOP_WITH_SAME_RESULT else ():
+        get = events[position].get
+        if (arguments := get("params")) is not None:
+            call = get("run_id"), get("tool"), arguments
+            try:
+                alike.setdefault(orjson.dumps(call, None, orjson.OPT_SORT_KEYS), []).append(
+                    position
+                )
+            except orjson.JSONEncodeError:  # too deep, or text that UTF-8 cannot hold
+                continue
+    for positions in alike.values():
+        if len(positions) >= LOOP_WITH_SAME_RESULT:
+            results = [events[at].get("result") for at in positions[:LOOP_WITH_ANY_RESULT]]
+            stuck = results.count(results[-1]) >= LOOP_WITH_SAME_RESULT
+            if stuck or len(positions) >= LOOP_WITH_ANY_RESULT:
+                yield positions[1], f"the same call was made {len(positions)} times"
+
+
+def _retry_storm(events: Sequence[Event], model_calls: list[int], _: list[int]) -> Found:
+    retries, first_retried = 0, -1
+    for position in model_calls:
+        event = events[position]
+        if "retries" in event or event.get("status") == "error":
+            retries += count(event.get("retries")) or 0
+            retries += event.get("status") == "error" and position != model_calls[-1]
+            first_retried = position if first_retried < 0 else first_retried
+    if retries >= STORM_RETRIES:
+        yield first_retried, f"{retries} attempts failed and were made again"
+
+
+def _growth(events: Sequence[Event], model_calls: list[int], _: list[int]) -> Found:
+    sized = [
+        (position, size)
+        for position in model_calls
+        if type(usage := events[position].get("usage")) is dict
+        and type(size := usage.get("prompt_tokens")) is int
+        and size > 0
+    ]
+    recent: dict[tuple[str | None, str | None], list[int]] = {}
+    for position, size in sized if any(size >= GROWTH_TOKENS for _, size in sized) else ():
+        get = events[position].get
+        sizes = recent.setdefault((mask_name(get("run_id")), mask_name(get("model"))), [])
+        before = min(sizes[-3:], default=size)
+        if size >= GROWTH_FACTOR * before and size - before >= GROWTH_TOKENS:
+            yield position, f"the prompt went from {before:,} to {size:,} tokens"
+            return
+        sizes.append(size)
 
 
 RULES: Final = {
@@ -104,18 +176,21 @@ RULES: Final = {
         "Tool {} was called in a loop",
         "The result does not give the model what it needs, so it asks again.",
         "Make the result say plainly what to do next, and cap the run with max_tool_calls.",
+        _loops,
     ),
     "retry_storm": Rule(
         WARN,
         "Model calls were retried again and again",
         "The provider kept failing or throttling, and each attempt added a wait.",
         "Make fewer calls at once, lower max_retries, or fall back to another model.",
+        _retry_storm,
     ),
     "context_growth": Rule(
         WARN,
         "The context grew fast",
         "Large tool results or an unpruned history are sent again with every call.",
         "Trim what the steps before this call return, or summarise old messages.",
+        _growth,
     ),
     "stream_interrupted": Rule(
         WARN,

@@ -105,6 +105,7 @@ def print_heading(console: Console, run: TraceRun) -> None:
         wording.counted(run.llm_calls, "model call"),
         wording.counted(run.tool_calls, "tool call"),
         f"in run {inert(run.parent_run_id[:8])}" if run.parent_run_id else "",
+        f"under {inert(run.root.request)}" if run.root.request else "",
     ]
     console.print(Text(" · ".join(filter(None, facts)), "dim"))
     if run.query:

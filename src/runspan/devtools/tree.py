@@ -45,6 +45,8 @@ class Node:
     children: list[Node] = field(default_factory=list)
     depth: int = 0
     findings: list[Finding] = field(default_factory=list)
+    request: str | None = None
+    """For an outermost run: the name of the span around it, if the source has that."""
 
     @property
     def kind(self) -> str:

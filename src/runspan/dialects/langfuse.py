@@ -2,8 +2,8 @@
 
 from runspan import conventions as names
 from runspan.dialects.base import Dialect
-from runspan.spans import Attributes
-from runspan.usage.tokens import Usage, as_dict, count, parsed
+from runspan.spans import Attributes, parsed
+from runspan.usage.tokens import Usage, as_dict, count
 
 _PREFIX = "langfuse.observation."
 _OPERATIONS = {

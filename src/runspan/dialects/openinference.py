@@ -2,8 +2,8 @@
 
 from runspan import conventions as names
 from runspan.dialects.base import Dialect
-from runspan.spans import Attributes
-from runspan.usage.tokens import as_dict, parsed
+from runspan.spans import Attributes, parsed
+from runspan.usage.tokens import as_dict
 
 _KIND = "openinference.span.kind"
 # By kind: the operation, and what its `input.value` and `output.value` are.

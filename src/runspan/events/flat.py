@@ -9,8 +9,8 @@ from typing import Any
 import orjson
 
 from runspan import conventions as names
-from runspan.spans import Attributes, Span
-from runspan.usage.tokens import Usage, count, parsed
+from runspan.spans import Attributes, Span, parsed
+from runspan.usage.tokens import Usage, count
 
 Event = dict[str, Any]
 

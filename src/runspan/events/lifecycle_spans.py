@@ -12,9 +12,9 @@ import orjson
 from runspan import conventions as names
 from runspan.events.flat import describe_step, latency_ms
 from runspan.redaction.values import Cleaner
-from runspan.spans import Attributes, Span
+from runspan.spans import Attributes, Span, parsed
 from runspan.usage.prices import CATALOGUE, PriceBook
-from runspan.usage.tokens import Usage, as_dict, as_list, count, parsed
+from runspan.usage.tokens import Usage, as_dict, as_list, count
 from runspan.usage.totals import Totals
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -14,7 +14,7 @@ from runspan.redaction.processor import ALREADY_CLEAN, RedactingSpanProcessor
 from runspan.redaction.text import BUILT_IN, Redactor
 from runspan.spans import Attributes
 
-_joining = process.Lock()
+_joining = process.fork_safe_lock()
 
 
 class Listener(Protocol):

@@ -7,7 +7,7 @@ from runspan.events.flat import Event, event_type, to_event
 from runspan.exporters.base import TraceExporter
 from runspan.spans import Span
 
-_reading = process.Lock()
+_reading = process.fork_safe_lock()
 
 
 class MemoryExporter(TraceExporter):

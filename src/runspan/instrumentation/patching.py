@@ -15,7 +15,7 @@ from types import MethodType, ModuleType
 from typing import Any
 
 from runspan.guard import contain, warn_once
-from runspan.process import Lock
+from runspan.process import fork_safe_lock
 
 Wrap = Callable[[Any], Any]
 """Takes the original function, and returns its replacement."""
@@ -47,7 +47,7 @@ class Integration:
     listed_in: str = "PATCHES"
 
 
-_lock = Lock()
+_lock = fork_safe_lock()
 _hooked: set[Integration] = set()
 _wanted: set[Integration] = set()
 _sites: dict[tuple[Any, str, Patch], object] = {}

@@ -45,8 +45,7 @@ def stainless_patches(
             body = {**body, **options.extra_json}
         if (exchange := exchange_for(options.url.partition("?")[0], body)) is None:
             return None
-        held = vars(client).get
-        key = held("api_key") or held("_api_key") or held("auth_token")
+        key = getattr(client, "api_key", None) or getattr(client, "auth_token", None)
         server = server_of(client.__class__, client.base_url)
         return ModelCall.begin(frame, exchange, server, api_key=key)
 

@@ -84,9 +84,10 @@ _stand_in = functools.lru_cache(maxsize=256)(_StandIn)
 def _standing_in(tracer_of: Any) -> Any:
     @functools.wraps(tracer_of)
     def tracer(proxy: Any) -> Any:
-        # A no-op tracer that is not the proxy's own is the application's choice.
-        if (found := tracer_of(proxy)) is not getattr(proxy, "_noop_tracer", None):
+        if type(found := tracer_of(proxy)) is not trace.NoOpTracer:
             return found
+        if type(trace.get_tracer_provider()) is not trace.ProxyTracerProvider:
+            return found  # the application has chosen to record nothing
         name = getattr(proxy, "_instrumenting_module_name", "")
         return _stand_in(name, getattr(proxy, "_instrumenting_library_version", ""))
 

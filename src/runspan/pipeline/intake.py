@@ -10,9 +10,9 @@ from runspan import conventions as names
 from runspan import dialects
 from runspan.redaction.text import cut
 from runspan.redaction.values import MAX_NAME_LEN
-from runspan.spans import Attributes, Scope, Span, SpanEvent, SpanLink
+from runspan.spans import Attributes, Scope, Span, SpanEvent, SpanLink, parsed
 from runspan.usage.prices import CATALOGUE
-from runspan.usage.tokens import Usage, parsed
+from runspan.usage.tokens import Usage
 
 _KINDS = ("INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 _LISTS = (names.FINISH_REASONS, names.CALLED_TOOLS, names.OFFERED_TOOLS)

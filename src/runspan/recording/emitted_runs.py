@@ -18,7 +18,7 @@ from runspan.recording.free_steps import record_event
 from runspan.recording.step import Step
 
 _TO_CALL_TOOLS = ("tool_calls", "tool_use")
-_lock = process.Lock()
+_lock = process.fork_safe_lock()
 
 
 def emit(event: Mapping[str, Any], pipeline: Pipeline) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.spans import Attributes
-from runspan.spans import parsed as parsed
 
 ASSUMED_TOKENS = 1000
 """Each way, for a call that reports no count and shows no text to estimate one from."""

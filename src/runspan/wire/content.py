@@ -11,8 +11,7 @@ from runspan import conventions as names
 from runspan.redaction.spans import MAX_ATTRIBUTE_LEN, MAX_TEXT_LEN
 from runspan.redaction.text import Redactor
 from runspan.redaction.values import Cleaner
-from runspan.spans import Attributes
-from runspan.usage.tokens import parsed
+from runspan.spans import Attributes, parsed
 from runspan.wire import shapes
 from runspan.wire.exchange import BYTES_PER_TOKEN, Prompt, utf8_size
 from runspan.wire.shapes import Message, Part

@@ -18,7 +18,7 @@ from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader
 from runspan.recording.tools import ToolCall
 from runspan.recording.wrapping import traced
-from runspan.usage.tokens import parsed
+from runspan.spans import parsed
 
 _SEEN_AS_SPANS = ("model_request", "tool_result")
 

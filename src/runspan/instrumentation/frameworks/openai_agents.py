@@ -24,7 +24,8 @@ from runspan.recording.model_call import ModelCall, Vantage
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import ToolCall
-from runspan.usage.tokens import Usage, as_dict, as_list, parsed
+from runspan.spans import parsed
+from runspan.usage.tokens import Usage, as_dict, as_list
 from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
 
