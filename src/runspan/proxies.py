@@ -15,8 +15,8 @@ class Proxy(FunctionWrapper):  # type: ignore[type-arg]
     """
 
     # Named here so that they are set on the proxy, and not on what it wraps.
-    maker: object = None
-    tool_name = tool_description = requires_confirmation = None
+    # An annotation would hide those of the function.
+    maker = tool_name = tool_description = requires_confirmation = None
 
     def __init__(
         self,

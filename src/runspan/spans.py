@@ -70,7 +70,8 @@ class Span:
 
     @property
     def is_run(self) -> bool:
-        return self.attributes.get(names.OPERATION) == names.INVOKE_AGENT
+        is_agent = self.attributes.get(names.OPERATION) == names.INVOKE_AGENT
+        return is_agent and names.COUNTED_BY not in self.attributes
 
     @property
     def status(self) -> str:

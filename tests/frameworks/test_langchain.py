@@ -5,6 +5,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, ToolRetryMiddleware
 from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM, GenericFakeChatModel
 from langchain_core.messages import AIMessage
@@ -20,6 +21,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy, interrupt
+from opentelemetry import trace
 
 import runspan
 from tests.support.agent_scene import calls, limited, says, types
@@ -351,3 +353,20 @@ def test_a_pause_through_our_own_tool_step_and_run_is_no_failure(spans):
     graph.compile(checkpointer=InMemorySaver()).invoke(QUESTION, {"configurable": {"thread_id": 1}})
 
     assert [span.status for span in spans.all[:4]] == ["interrupted"] * 4
+
+
+def test_another_tracers_span_of_the_graph_is_no_further_run(spans):
+    class Tracing(BaseCallbackHandler):
+        def on_chain_start(self, *_, parent_run_id=None, **__):
+            if parent_run_id is None:
+                self.span = trace.get_tracer("openinference.langchain").start_span("helper")
+
+        def on_chain_end(self, *_, parent_run_id=None, **__):
+            if parent_run_id is None:
+                self.span.set_attribute("openinference.span.kind", "AGENT")
+                self.span.end()
+
+    create_agent(fake_model(), name="helper").invoke(QUESTION, {"callbacks": [Tracing()]})
+
+    (run,) = [span for span in spans.all if span.is_run]
+    assert spans.named("helper").attributes["runspan.counted_by"] == run.span_id

@@ -5,10 +5,12 @@ import functools
 import pickle
 import subprocess
 import sys
+import typing
 from dataclasses import dataclass
 
 import cloudpickle
 import numpy
+import pydantic
 import pytest
 import trio
 
@@ -135,3 +137,24 @@ def test_a_numpy_scalar_is_its_value(tracer, model_server):
 
     assert repr(run.events[0]["result"]) == "[True, 3, 0.5, 'a', 2, '2027-01-31']"
     assert run.spans[1].attributes["gen_ai.request.temperature"] == 0.5
+
+
+class Shop:
+    def __init__(self, name="corner"):
+        self.name = name
+
+    def price(self, sku: int) -> float:
+        return sku / 2
+
+
+@both
+def test_a_bound_method_keeps_its_type_hints(decorate):
+    price = decorate(Shop().price)
+    assert typing.get_type_hints(price) == {"sku": int, "return": float}
+    assert pydantic.validate_call(price)("3") == 1.5
+
+
+def test_a_class_that_is_in_use_undecorated_is_not_changed(tracer):
+    open_shop = runspan.tool(Shop, name="open_shop")
+    assert type(open_shop("new")) is type(Shop("old")) is Shop
+    assert [event["params"] for event in tracer.events] == [{"name": "new"}]

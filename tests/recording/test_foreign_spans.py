@@ -1,7 +1,10 @@
 """Other libraries' OpenTelemetry spans, with no provider and with the application's."""
 
+import enum
+import gc
 import json
 import os
+import weakref
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,7 @@ from runspan.devtools import open_source
 from runspan.recording import run_state
 from tests.conftest import Backend
 from tests.support.agent_scene import Spans, limited
+from tests.support.model_server import chat_stream
 from tests.support.provider_forms import GPT
 from tests.support.secrets import PASSWORD
 
@@ -172,6 +176,151 @@ def test_any_other_span_is_in_the_tree_masked_and_is_no_event(spans):
     assert [event["type"] for event in run.events] == ["tool_call"]
 
 
+def test_a_prompt_on_a_plain_span_or_on_ours_stays_out(spans):
+    with runspan.run("support"):
+        with start("publish", {"message": PROMPT, "completion": REPLY, "queue": "new orders"}):
+            pass
+        with start("SELECT", {"db.query.text": "SELECT 1"}):
+            pass
+        written = {"gen_ai.input.messages": PROMPT, "output.value": REPLY, "result": "sent back"}
+        trace.get_current_span().set_attributes(written)
+
+    assert PROMPT not in repr(spans.all) and REPLY not in repr(spans.all)
+    assert spans.named("publish").attributes["queue"] == "new orders"
+    assert spans.named("SELECT").attributes["db.query.text"] == "SELECT 1"
+
+
+def test_keys_and_values_may_be_members_of_an_enum(spans):
+    Name = enum.Enum("Name", {"KEY": "gen_ai.operation.name", "TOOL": "execute_tool"}, type=str)
+    with runspan.run("support") as run, start("execute_tool weather", {Name.KEY: Name.TOOL}):
+        pass
+    assert [(event["type"], event["tool"]) for event in run.events] == [("tool_call", "weather")]
+
+
+def test_a_run_has_the_events_of_another_librarys_agent_within_it(spans, model_server):
+    with runspan.run("support") as run, start("plan", {"gen_ai.operation.name": "invoke_agent"}):
+        model_server.openai().chat.completions.create(**GPT)
+    assert [event["type"] for event in run.events] == ["llm_call"]
+    assert "model_request" in [event["type"] for event in run.export_trace()]
+
+
+@pytest.mark.parametrize(
+    ("asked", "theirs", "tokens"),
+    [
+        ("deployment", {"llm.model_name": MODEL}, 120),
+        (MODEL, {"llm.model_name": f"openai/{MODEL}-2024-07-18"}, 120),
+        (MODEL, {"llm.model_name": ""}, 120),
+        (MODEL, {"llm.model_name": f"{MODEL}-audio"}, 240),
+    ],
+)
+def test_a_span_beside_a_call_repeats_it_under_any_of_its_models_names(
+    spans, model_server, asked, theirs, tokens
+):
+    with runspan.run("support") as run:
+        span = trace.get_tracer("library").start_span(
+            "ask", None, attributes=CHATS["OpenInference"]
+        )
+        model_server.openai().chat.completions.create(**GPT | {"model": asked})
+        span.set_attributes(theirs)
+        span.end()
+    assert run.usage.total_tokens == tokens
+
+
+def test_a_call_made_while_ours_is_still_open_is_another(spans, model_server):
+    model_server.replies(lambda _: chat_stream(["Hello"]))
+    with runspan.run("support") as run:
+        stream = model_server.openai().chat.completions.create(**GPT, stream=True)
+        with start("ask", CHATS["gen_ai"] | {"gen_ai.usage.input_tokens": 5000}):
+            pass
+        assert run.usage.input_tokens == 5000
+        list(stream)
+    assert len(run.events) == 2
+
+
+def test_a_step_takes_the_usage_of_the_span_within_it(spans):
+    with runspan.run("support") as run, runspan.step("llm_call", model=MODEL):
+        with start("ask", CHATS["gen_ai"]):
+            pass
+    assert [event["usage"]["total_tokens"] for event in run.events] == [120]
+
+
+@pytest.mark.parametrize("seen_by", ["runspan", "another tracer"])
+def test_an_emitted_event_of_a_call_that_was_traced_adds_nothing(spans, model_server, seen_by):
+    event = {"type": "llm_call", "model": MODEL, "latency_ms": 60_000}
+    event["usage"] = {"input_tokens": 100, "output_tokens": 20}
+    with runspan.run("support") as run:
+        if seen_by == "runspan":
+            model_server.openai().chat.completions.create(**GPT)
+        else:
+            with start("ask", CHATS["gen_ai"]):
+                pass
+        spans.tracer.emit(event)
+        assert (run.usage.total_tokens, len(run.events), spans.tokens()) == (120, 1, 120)
+        spans.tracer.emit(event)
+        spans.tracer.emit(event)
+    assert run.usage.total_tokens == 360
+
+
+def test_a_tool_that_a_framework_knows_by_its_function_is_one_call(spans):
+    @runspan.tool(name="look it up")
+    def weather():
+        pass
+
+    with runspan.run("support") as run:
+        with start("execute_tool weather", {"gen_ai.operation.name": "execute_tool"}):
+            weather()
+        with start("execute_tool (merged tools)") as summary:
+            summary.set_attribute("gen_ai.operation.name", "execute_tool")
+            summary.set_attribute("gen_ai.tool.name", "(merged tools)")
+    assert [event["tool"] for event in run.events] == ["look it up"]
+
+
+@pytest.mark.parametrize("usage", [{}, {"llm.token_count.prompt": 9}])
+def test_another_tracers_unpriced_call_stops_no_run(spans, model_server, caplog, usage):
+    local = {"openinference.span.kind": "EMBEDDING", "embedding.model_name": "my-embedder"}
+    with limited(max_cost_usd=1, max_tokens=200) as run:
+        with start("embed", local | usage):
+            pass
+        model_server.openai().chat.completions.create(**GPT)
+    assert (run.cost_usd, run.cost_partial) == (0.000027, True)
+    assert ("my-embedder" in caplog.text) is bool(usage)
+
+
+def test_a_span_that_outlives_its_run_does_not_bring_its_limits(spans, model_server):
+    with limited(max_llm_calls=1) as run:
+        model_server.openai().chat.completions.create(**GPT)
+        job = trace.get_tracer("library").start_span("job")
+    with trace.use_span(job, end_on_exit=True):
+        model_server.openai().chat.completions.create(**GPT)
+    assert (len(model_server.requests), run.usage.total_tokens) == (2, 120)
+
+
+def test_a_span_that_is_dropped_unended_is_let_go_and_interrupted(spans):
+    with runspan.run("support") as run:
+        held = weakref.ref(trace.get_tracer("library").start_span("lost", attributes={"rows": 3}))
+        gc.collect()
+    lost = run.spans[0]
+    assert (held(), lost.name, lost.status, lost.attributes["rows"]) == (
+        None,
+        "lost",
+        "interrupted",
+        3,
+    )
+
+
+@pytest.mark.contains_errors
+def test_the_current_span_accepts_what_a_no_op_span_does():
+    runspan.init()
+    with runspan.run("support") as run:
+        span = trace.get_current_span()
+        assert (span.parent, dict(span.resource.attributes)) == (None, {})
+        span.record_exception("timed out")
+        span.set_attributes(None)
+        span.add_link(None)
+        span.set_attribute("rows", 3)
+    assert run.spans[-1].attributes["rows"] == 3
+
+
 def test_a_run_gathers_a_bounded_number_and_every_call(spans, monkeypatch, caplog):
     monkeypatch.setattr(run_state, "MAX_GATHERED_SPANS", 3)
     with runspan.run("support") as run:
@@ -220,6 +369,15 @@ def test_a_provider_that_is_not_the_global_one_gets_no_parent_that_it_lacks():
     with backend.tracer.start_as_current_span("request") as request, runspan.run("support"):
         backend.tracer.start_span("child").end()
     assert (backend.span("root").parent, backend.span("child").parent) == (None, request.context)
+
+
+def test_such_a_providers_span_stays_current_in_a_tool():
+    backend = Backend()
+    runspan.init()
+    look = runspan.tool(lambda: backend.tracer.start_span("inner").end())
+    with runspan.run("support"), backend.tracer.start_as_current_span("outer") as outer:
+        look()
+    assert backend.span("inner").parent == outer.context
 
 
 @pytest.mark.skipif("RUNSPAN_FOREIGN" not in os.environ, reason="RUNSPAN_FOREIGN names no folder")

@@ -11,6 +11,8 @@ _SIGNS_OF_A_REQUEST = ("gen_ai.system", names.INPUT_TOKENS, names.RESPONSE_MODEL
 def _translate(attributes: Attributes) -> Attributes:
     if attributes.get(names.OPERATION) == "invoke_workflow":
         attributes[names.OPERATION] = names.INVOKE_AGENT
+    if attributes.get(names.TOOL_NAME) == "(merged tools)":  # ADK's summary of parallel calls
+        attributes.pop(names.OPERATION, None)
     # The older conventions had no operation. A model alone is no sign: counting tokens has one.
     if names.REQUEST_MODEL not in attributes or attributes.keys().isdisjoint(_SIGNS_OF_A_REQUEST):
         return {}

@@ -174,7 +174,8 @@ def _cover(owner: Any, name: str, patch: Patch) -> None:
 def _proxy(function: Any, patch: Patch) -> Any:
     from runspan.proxies import Proxy
 
-    (ours := Proxy(function, patch.wrap(function), _wanted)).maker = patch
+    ours: Any = Proxy(function, patch.wrap(function), _wanted)
+    ours.maker = patch
     return ours
 
 

@@ -27,9 +27,10 @@ _KEPT |= {names.OUTPUT_TYPE, names.RETRIEVAL_QUERY, names.EXCEPTION_MESSAGE}
 _KEPT |= {names.EXCEPTION_STACKTRACE}
 _LABEL = re.compile(r"[\w.:/@+-]{0,128}", re.ASCII)
 _CONTENT_KEY = re.compile(
-    "prompt|message|input|output|completion|content|instruction|result|text|query|answer|reply"
-    "|document|choice|argument|response$|request$|_data$|task|goal"
+    "prompt|message|input|output|completion|content|instruction|result|(?<!con)text|query|answer"
+    "|reply|question|document|choice|argument|response$|request$|_data$|task|goal"
 )
+_STANDARD_NAMESPACES = ("db.", "http.", "url.", "rpc.", "messaging.", "graphql.", "exception.")
 
 
 def take_in(span: Span) -> Span:
@@ -51,9 +52,9 @@ def span_of(source: Any) -> Span:
     scope, status = source.instrumentation_scope, source.status
     return Span(
         *(source.name, "", "", None, source.start_time or 0, source.end_time or 0),
-        source.attributes.copy(),
+        _plain(source.attributes.copy()),
         tuple(
-            SpanEvent(event.name, event.timestamp, dict(event.attributes or {}))
+            SpanEvent(event.name, event.timestamp, _plain(event.attributes or {}))
             for event in source.events
         ),
         str(status.description or "") if status.status_code is StatusCode.ERROR else None,
@@ -62,6 +63,15 @@ def span_of(source: Any) -> Span:
         links=tuple(map(_link, source.links)),
         marked_ok=status.status_code is StatusCode.OK,
     )
+
+
+def _plain(attributes: Attributes) -> Attributes:
+    """Microsoft's Agent Framework gives keys and values as members of a `str` enum."""
+    text = str.__str__
+    return {
+        text(key): text(value) if isinstance(value, str) else value
+        for key, value in attributes.items()
+    }
 
 
 def _link(link: Any) -> SpanLink:
@@ -114,18 +124,24 @@ def _normalise_failure(span: Span) -> None:
 
 
 def drop_content(span: Span) -> None:
-    """Take any prompt or reply off a span. Libraries put them anywhere, so only labels stay."""
+    """Take any prompt or reply off what a library, or with no scope the application, has written.
+
+    Libraries put them anywhere, so a GenAI span keeps only labels. Others are judged by name.
+    """
     keys = [*span.attributes, *[event.name for event in span.events]]
-    if dialects.may_hold_prompt(span.scope.name if span.scope else "", keys):
-        for attributes in span.all_attributes():
-            for key, value in list(attributes.items()):
-                if not (key in _KEPT or _is_label(key, value)):
+    is_genai = span.scope is not None and dialects.may_hold_prompt(span.scope.name, keys)
+    for attributes in span.all_attributes():
+        for key, value in list(attributes.items()):
+            if key in _KEPT or isinstance(value, int | float):
+                continue
+            if _CONTENT_KEY.search(key.lower()):
+                is_dialects = is_genai or dialects.may_hold_prompt("", [key])
+                if is_dialects or (span.scope and not key.startswith(_STANDARD_NAMESPACES)):
                     del attributes[key]
+            elif is_genai and not _is_label(value):
+                del attributes[key]
 
 
-def _is_label(key: str, value: object) -> bool:
-    if isinstance(value, int | float):
-        return True
+def _is_label(value: object) -> bool:
     texts = value if isinstance(value, list | tuple) else (value,)
-    are_words = all(isinstance(text, str) and _LABEL.fullmatch(text) for text in texts)
-    return are_words and not _CONTENT_KEY.search(key.lower())
+    return all(isinstance(text, str) and _LABEL.fullmatch(text) for text in texts)

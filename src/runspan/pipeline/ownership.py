@@ -6,7 +6,10 @@ One span then owns the call, and any other is marked `runspan.counted_by` and lo
 
 from __future__ import annotations
 
+import re
+from collections import deque
 from dataclasses import dataclass
+from math import inf
 
 from runspan import conventions as names
 from runspan.dialects import USAGE_PREFIXES
@@ -14,6 +17,12 @@ from runspan.spans import Attributes, Span
 
 MCP = "mcp"
 """The start of each MCP observer's name. Frameworks put the server's name before a tool's."""
+EMITTED = "emit"
+"""The observer of a call that is stated once it is over."""
+_AROUND_A_MODEL = re.compile(r".*/|[-@](\d{4}[-\d]*|latest)$")  # a provider, and a date
+
+recent_calls: deque[Sighting] = deque(maxlen=256)
+"""The latest calls to start or end, one of which another observer may be about to report."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,12 +38,15 @@ class Sighting:
     end_ns: int = 0
     response_id: object = None
     output_tokens: int | None = None
+    alias: str | None = None
+    """The model that answered, or the tool's function."""
     root_run_id: str | None = None
     span_id: int = 0
     """The span that owns the call. A call that was refused or suppressed has none."""
     provider: object = None
     """The application's tracer provider, if that has the span."""
     refused: bool = False
+    is_priced: bool = False
 
     @classmethod
     def of(cls, span: Span) -> Sighting | None:
@@ -45,7 +57,7 @@ class Sighting:
             return None
         subject = get(names.TOOL_NAME if operation == names.EXECUTE_TOOL else names.REQUEST_MODEL)
         observer = f"{span.scope.name if span.scope else 'runspan'} {span.kind}"
-        reply = get(names.RESPONSE_ID), get(names.OUTPUT_TOKENS)
+        reply = get(names.RESPONSE_ID), get(names.OUTPUT_TOKENS), get(names.RESPONSE_MODEL)
         return cls(operation, subject, (observer,), span.start_ns, span.end_ns, *reply)
 
     @property
@@ -60,24 +72,39 @@ class Sighting:
             return self.kind == inner.kind
         observer = inner.observers[0]
         if not observer.startswith(MCP):  # the same observer twice means that a tool calls itself
-            return self.subject == inner.subject and observer not in self.observers
+            return self.subject in (inner.subject, inner.alias) and observer not in self.observers
         # MCP carries a call, perhaps in several rounds. A server's own call onward is another.
         is_onward = self.observers[0].endswith("SERVER") and not observer.endswith("SERVER")
         return f"_{self.subject}".endswith(f"_{inner.subject}") and not is_onward
 
-    def coincides_with(self, other: Sighting) -> bool:
-        """Whether `other`, whose tracer left it beside this one in the tree, is the same call."""
-        mine, theirs = str(self.subject), str(other.subject)
-        is_alike = mine == theirs or (self.kind != names.EXECUTE_TOOL and mine in theirs)
-        if not is_alike or self.kind != other.kind:
+    def earlier_sighting(self) -> Sighting | None:
+        """The same call, as seen by an observer whose span is beside this one in the tree."""
+        return next((each for each in reversed(recent_calls.copy()) if each._coincides(self)), None)
+
+    def _names(self) -> set[str]:
+        given = {name for name in (self.subject, self.alias) if name}
+        is_tool = self.kind == names.EXECUTE_TOOL
+        return given if is_tool else {_AROUND_A_MODEL.sub("", name) for name in given}
+
+    def _coincides(self, other: Sighting) -> bool:
+        if self.kind != other.kind:
             return False
         if self.output_tokens and other.output_tokens not in (None, self.output_tokens):
             return False
         observer = other.observers[0]
         if self.response_id and other.response_id:  # Logfire reports a stream again once it is over
-            return self.response_id == other.response_id and observer != self.observers[0]
-        overlaps = self.start_ns <= other.end_ns and other.start_ns <= (self.end_ns or other.end_ns)
-        return overlaps and self.root_run_id == other.root_run_id and observer not in self.observers
+            is_same = self.response_id == other.response_id and observer != self.observers[0]
+        elif observer in self.observers or self.root_run_id != other.root_run_id:
+            return False
+        elif self.end_ns or other.output_tokens is None:
+            is_same = self.start_ns <= other.end_ns and other.start_ns <= (self.end_ns or inf)
+        else:  # a call that is still open has no count to compare, so demand more of the times
+            is_same = other.start_ns <= self.start_ns <= other.end_ns
+        if not is_same:
+            return False
+        mine, theirs = self._names(), other._names()
+        has_same_count = self.output_tokens is not None and other.output_tokens is not None
+        return not mine.isdisjoint(theirs) if mine and theirs else has_same_count or mine == theirs
 
     def join(self, other: Sighting) -> None:
         self.observers += other.observers

@@ -1,13 +1,14 @@
 """The span that OpenTelemetry's API writes to where no tracer provider has one."""
 
+import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any, NamedTuple
 
 from opentelemetry import trace
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode
 
-from runspan.guard import contain
+from runspan.guard import contain, warn_once
 from runspan.redaction.errors import describe_error
 from runspan.redaction.values import Cleaner
 
@@ -20,6 +21,27 @@ class _Event(NamedTuple):
     name: str
     timestamp: int
     attributes: dict[str, Any]
+
+
+def _writer(write: Callable[..., None]) -> Callable[..., None]:
+    """It takes the place of a no-op span's method, which accepts anything."""
+
+    @functools.wraps(write)
+    def guarded(span: "Collector", /, *args: Any, **kwargs: Any) -> None:
+        span.has_been_written_to = True
+        try:
+            if not span.end_time:
+                write(span, *args, **kwargs)
+        except Exception as error:
+            contain("writing to a span", error)
+
+    return guarded
+
+
+def _has_room(held: Sized, limit: int, what: str) -> bool:
+    if len(held) >= limit:
+        warn_once(f"a span keeps {limit:,} {what}, and no later ones")
+    return len(held) < limit
 
 
 class Collector(trace.Span):
@@ -36,10 +58,17 @@ class Collector(trace.Span):
     on_end: Callable[[], object] | None = None
     """None on the span of a step of ours, which only that step may end."""
 
-    def __init__(self, name: str, context: SpanContext, exported: SpanContext | None) -> None:
-        """`exported` is the nearest span that a backend has."""
-        self.name, self.context, self.exported_context = name, context, exported
+    def __init__(self, name: str, context: SpanContext, parent: SpanContext | None) -> None:
+        self.name, self.context, self.parent = name, context, parent
+        self.exported_context = parent
+        """The nearest span that a backend has."""
         self.attributes: dict[str, Any] = {}
+
+    @property
+    def resource(self) -> Any:
+        from opentelemetry.sdk.resources import Resource
+
+        return Resource.get_empty()
 
     def get_span_context(self) -> SpanContext:
         return self.context
@@ -47,32 +76,33 @@ class Collector(trace.Span):
     def is_recording(self) -> bool:
         return not self.end_time
 
-    def _takes_more(self) -> bool:
-        self.has_been_written_to = True
-        return not self.end_time
-
     def set_attribute(self, key: str, value: Any) -> None:
-        has_room = len(self.attributes) < MAX_ATTRIBUTES or key in self.attributes
-        if self._takes_more() and has_room:
-            self.attributes |= _copied({key: value})
+        if isinstance(key, str):
+            self.set_attributes({key: value})
 
+    @_writer
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        for key, value in attributes.items():
-            self.set_attribute(key, value)
+        for key, value in _copied(attributes).items():
+            if key in self.attributes or _has_room(self.attributes, MAX_ATTRIBUTES, "attributes"):
+                self.attributes[key] = value
 
+    @_writer
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
-        if self._takes_more() and len(self.events) < MAX_EVENTS:
-            self.events += (_Event(name, timestamp or time.time_ns(), _copied(attributes)),)
+        if _has_room(self.events, MAX_EVENTS, "events"):
+            self.events += (_Event(str(name), timestamp or time.time_ns(), _copied(attributes)),)
 
+    @_writer
     def add_link(self, context: SpanContext, attributes: Any = None) -> None:
-        if self._takes_more() and len(self.links) < MAX_EVENTS and context.is_valid:
+        if context.is_valid and _has_room(self.links, MAX_EVENTS, "links"):
             self.links += (Link(context, _copied(attributes)),)
 
+    @_writer
     def set_status(self, status: Status | StatusCode, description: str | None = None) -> None:
         status = status if isinstance(status, Status) else Status(status, description)
-        if self._takes_more() and not status.is_unset and self.status.status_code != StatusCode.OK:
+        if not status.is_unset and self.status.status_code != StatusCode.OK:
             self.status = status
 
+    @_writer
     def record_exception(
         self,
         exception: BaseException,
@@ -83,9 +113,9 @@ class Collector(trace.Span):
         details = describe_error(exception, self.cleaner).as_event() | _copied(attributes)
         self.add_event("exception", details, timestamp)
 
+    @_writer
     def update_name(self, name: str) -> None:
-        if self._takes_more():
-            self.name = name
+        self.name = str(name)
 
     def end(self, end_time: int | None = None) -> None:
         on_end, self.on_end = self.on_end, None
@@ -108,5 +138,5 @@ def _copied(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
     return {
         key: tuple(value) if type(value) is list else value
         for key, value in (attributes or {}).items()
-        if value is not None and type(key) is str
+        if value is not None and isinstance(key, str)
     }

@@ -124,7 +124,7 @@ def innermost(frame: Frame | None, parent: trace.SpanContext | None = None) -> F
         found = None if parent.is_remote else foreign_frames.get(parent.span_id)
         if found is not None and (frame is None or found.base is frame):
             found.refresh()
-            return found
+            return found if found.base is frame else open_frame(found)
     return frame
 
 

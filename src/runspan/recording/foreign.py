@@ -1,20 +1,25 @@
 """Other libraries' OpenTelemetry spans, as steps of the run that they start in."""
 
+import time
+import weakref
+from functools import partial
 from typing import Any
 
 from opentelemetry.trace import SpanContext
 
 from runspan import conventions as names
-from runspan import dialects
+from runspan import dialects, process
 from runspan.exporters.routes import context_under
 from runspan.pipeline.intake import drop_content, normalise, span_of
 from runspan.pipeline.ownership import Sighting, usage_in
 from runspan.recording import context
+from runspan.recording.collector import Collector
 from runspan.recording.context import Frame, current_frame, foreign_frames, innermost, open_frame
 from runspan.recording.model_call import ModelCall, Vantage, is_request
-from runspan.recording.open_span import route_under
+from runspan.recording.open_span import OpenSpan, route_under
 from runspan.recording.run_state import RunState
-from runspan.recording.step import Step, recent_calls
+from runspan.recording.runs import RunStep
+from runspan.recording.step import Step
 from runspan.redaction.spans import clean_span
 from runspan.spans import Attributes, Span
 from runspan.usage.prices import provider_named
@@ -22,7 +27,7 @@ from runspan.usage.tokens import Usage
 from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
 
-MAX_TEXT_LEN = 2048
+MAX_VALUE_LEN = 2048
 """Of a value that our own spans have no bound for, such as a SQL statement."""
 
 
@@ -82,7 +87,9 @@ class ForeignStep(Step):
     ) -> None:
         """`ids` are those that a provider gave it. With none, we stand in for a provider."""
         super().__init__(outer)
-        self.base, self.source, self._stands_in = base, source, ids is None
+        self.base, self._stands_in = base, ids is None
+        self.source = weakref.proxy(source, partial(self._dropped, source.attributes))
+        self._scope = source.instrumentation_scope
         self._beneath: dict[str, Sighting] = {}
         """The first call of each kind directly within it, and under "" the first of any model."""
         self._request = self.call.sighting if self.call and is_request(self.call) else None
@@ -102,16 +109,30 @@ class ForeignStep(Step):
         foreign_frames[self.ids.span_id] = self
         self._recognise()
 
+    def _dropped(self, attributes: Attributes, _: object) -> None:
+        """Its library has let go of the span without ending it. Takes no lock."""
+        self.source = left = Collector(self.span.name if self.span else "", self.ids, None)
+        left.attributes, left.instrumentation_scope = dict(attributes), self._scope
+        process.defer(partial(self.end_quietly, None, True, time.time_ns()))
+
     def refresh(self) -> None:
         self._recognise()
         self._has_children = True
 
     def _recognise(self, given: Span | None = None) -> None:
-        if self._operation is not None or not dialects.is_genai(self.source.attributes):
+        source = self.source  # None once it has ended, perhaps on another thread
+        if (
+            self._operation is not None
+            or source is None
+            or not dialects.is_genai(source.attributes)
+        ):
             return
-        given = given or normalise(span_of(self.source))
+        given = given or normalise(span_of(source))
         self._operation = given.attributes.get(names.OPERATION)
-        if given.is_run:
+        if given.is_run and (ours := self._same_run()) is not None:
+            self._owner = Sighting(names.INVOKE_AGENT, None, (), span_id=ours.context.span_id)
+            self._owner.provider = ours.live and ours.route.provider
+        elif given.is_run:
             self._become_run(given.attributes)
         elif (sighting := Sighting.of(given)) is not None:
             self.sighting, sighting.span_id = sighting, self.ids.span_id
@@ -121,9 +142,15 @@ class ForeignStep(Step):
                 else:
                     self._owner = around.sighting
 
+    def _same_run(self) -> OpenSpan | None:
+        """The span of a framework's run, if we trace that too and this lies directly within it."""
+        base = self.base
+        return base.span if isinstance(base, RunStep) and base.by_framework else None
+
     def _become_run(self, given: Attributes) -> None:
         name = self.cleaner.name(given.get(names.AGENT_NAME, self.source.name))
         self.run = run = RunState(f"{self.ids.span_id:016x}", name, self.pipeline, self.run)
+        run.is_foreign = True
         if (conversation := given.get(names.CONVERSATION_ID)) is not None:
             run.attributes.setdefault(names.CONVERSATION_ID, self.cleaner.name(conversation))
         self.attributes |= run.attributes | run.identify(name)
@@ -139,13 +166,14 @@ class ForeignStep(Step):
     def ending(self) -> Attributes | None:
         """End the step. Returns what the provider's span should hold instead, if anything."""
         given = self._read()
+        source, self.source = self.source, None  # so `_dropped` is never called
         self.end(end_ns=given.end_ns)
         owner, route = self._owner, self.span.route if self.span else None
         if owner is None or owner.kind == names.EXECUTE_TOOL:
             return None
         if not (owner.refused or (route and owner.provider and owner.provider is route.provider)):
             return None  # its backend has no other span with these tokens
-        return self._as_repeat(self.source.attributes.copy(), owner)
+        return self._as_repeat(source.attributes.copy(), owner)
 
     def _read(self) -> Span:
         """Decide what it is and who owns its usage. The collector may be running: take no lock."""
@@ -173,9 +201,8 @@ class ForeignStep(Step):
             return beneath[sighting.kind]
         if self._request is not None and self._request.encloses(sighting):
             return self._request
-        for other in reversed(recent_calls.copy()):
-            if other.coincides_with(sighting):
-                return other
+        if (earlier := sighting.earlier_sighting()) is not None:
+            return earlier
         if isinstance(layer := self.same_call(sighting), ModelCall) and layer.awaits_request:
             self._informs_layer = True
             return layer.sighting
@@ -186,7 +213,7 @@ class ForeignStep(Step):
     def _as_repeat(self, attributes: Attributes, owner: Sighting) -> Attributes:
         for key in usage_in(attributes):
             del attributes[key]
-        if self.sighting is not None:
+        if self.sighting is not None or owner.operation == names.INVOKE_AGENT:
             attributes[names.COUNTED_BY] = f"{owner.span_id:016x}"
         return attributes
 
@@ -208,7 +235,7 @@ class ForeignStep(Step):
         elif (span := self.span) is not None:
             if not span.pipeline.capture_content:
                 drop_content(given)
-            span.written = clean_span(given, self.cleaner, self.known_secrets, MAX_TEXT_LEN)
+            span.written = clean_span(given, self.cleaner, self.known_secrets, MAX_VALUE_LEN)
 
     def _count_model_call(self, given: Span) -> None:
         get = given.attributes.get
@@ -218,7 +245,7 @@ class ForeignStep(Step):
         exchange.response_model = get(names.RESPONSE_MODEL)
         exchange.reported_cost = given.attributes.pop(names.COST_USD, None)
         server = Server(provider_named(get(names.PROVIDER, "")) or None)
-        call = ModelCall(self, exchange, server, Vantage.CLIENT)
+        call = ModelCall(self, exchange, server, Vantage.REPORT)
         call.take_stated(Usage.from_attributes(given.attributes))
         if given.error is not None:
             exchange.error = "", given.error

@@ -10,6 +10,7 @@ from runspan import conventions as names
 from runspan.events.flat import describe_step, latency_ms
 from runspan.events.summary import total_tokens
 from runspan.pipeline.delivery import Pipeline
+from runspan.pipeline.ownership import EMITTED, Sighting
 from runspan.recording import context
 from runspan.recording.context import Block, Frame, current_frame
 from runspan.recording.model_call import ModelCall, Vantage
@@ -30,6 +31,7 @@ _NAMES: WholeKeys = {
 }
 _FRAMEWORKS_NAMES: WholeKeys = {**_NAMES, "name": Cleaner.name}
 _MAX_FIELDS = 2000
+_SPENDING = ("usage", "cost_usd")
 
 
 def begin_step(
@@ -53,12 +55,15 @@ def begin_step(
     start_ns = end_ns and end_ns - round(min(latency_ms(fields) * 1e6, end_ns - 1))
     if end_ns and 0 <= not_before_ns - start_ns < 1_000_000:  # latencies are often rounded
         start_ns = not_before_ns + 1
-    if fields["type"] == names.LLM_CALL:
+    owner = _traced_already(step, fields, start_ns, end_ns) if end_ns else None
+    if owner is not None:
+        fields = {key: value for key, value in fields.items() if key not in _SPENDING}
+    elif fields["type"] == names.LLM_CALL:
         provider = provider if type(provider := fields.get("provider")) is str else None
         step = ModelCall.begin(
             *(outer, Exchange(fields), Server(provider), Vantage.FRAMEWORK),
             pipeline=pipeline,
-            enforce=not end_ns,
+            is_over=bool(end_ns),
             start_ns=start_ns,
         )
         if step is not None:
@@ -71,12 +76,32 @@ def begin_step(
     step.track()
     if step.records:
         name, attributes, error = _describe(step)
+        if owner is not None:
+            attributes[names.COUNTED_BY] = f"{owner.span_id:016x}"
         step.open(name, attributes, start_ns=start_ns)
         if step.span is not None:
             step.span.error = error
         if not end_ns:
             step.reader = FIELDS
     return step
+
+
+def _traced_already(
+    step: Step, fields: dict[str, Any], start_ns: int, end_ns: int
+) -> Sighting | None:
+    """The call that an emitted `llm_call` repeats, unless only the event knows its cost."""
+    if fields["type"] != names.LLM_CALL or start_ns == end_ns:
+        return None
+    sighting = Sighting(names.CHAT, str(fields.get("model") or ""), (EMITTED,), start_ns, end_ns)
+    sighting.output_tokens = Usage.from_dict(fields.get("usage")).output_tokens
+    sighting.root_run_id = step.run.root.run_id if step.run else None
+    owner = sighting.earlier_sighting()
+    if owner is None or owner.output_tokens is None:
+        return None
+    if owner.is_priced or "cost_usd" not in fields:
+        owner.join(sighting)
+        return owner
+    return None
 
 
 def update(step: Step, fields: Mapping[str, Any]) -> None:
@@ -130,7 +155,7 @@ def _write_model_call(call: ModelCall, error: BaseException | None, interrupted:
     if call.inner is None:
         _write_fields(call, error, interrupted)
     else:  # the request itself was seen, and has the last word on what it used
-        own = {key: value for key, value in fields.items() if key not in ("usage", "cost_usd")}
+        own = {key: value for key, value in fields.items() if key not in _SPENDING}
         call.attributes[names.FIELDS] = orjson.dumps(own).decode()
 
 

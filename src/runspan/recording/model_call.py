@@ -9,9 +9,9 @@ import orjson
 
 from runspan import conventions as names
 from runspan.budget.ledger import Charge
-from runspan.guard import contain
+from runspan.guard import contain, warn_once
 from runspan.pipeline.delivery import Pipeline
-from runspan.pipeline.ownership import Sighting
+from runspan.pipeline.ownership import EMITTED, Sighting
 from runspan.recording.context import Frame
 from runspan.recording.model_attributes import (
     http_status,
@@ -29,6 +29,10 @@ from runspan.wire.exchange import BYTES_PER_TOKEN, Exchange
 from runspan.wire.hosts import Server
 
 _SHORTEST_REAL_KEY = 12  # local servers take placeholders such as "ollama", which are no secret
+_UNPRICED = (
+    "another tracer reports a call to {!r}, which has no known price and so cannot count toward "
+    "max_cost_usd; give one with runspan.init(prices=...)"
+)
 _UNKNOWN = Charge(Usage(partial=True), None, 2 * ASSUMED_TOKENS)
 
 
@@ -38,6 +42,7 @@ class Vantage(Enum):
     WIRE = "an SDK's request and the provider's own reply"
     CLIENT = "a client above the SDK, which knows its provider and settings"
     FRAMEWORK = "a framework or the user's code, which may only guess at them"
+    REPORT = "another tracer's span, once the call is over"
 
 
 class ModelCall(Step):
@@ -91,16 +96,17 @@ class ModelCall(Step):
         pipeline: Pipeline | None = None,
         api_key: object = None,
         fields: dict[str, object] | None = None,
-        enforce: bool = True,
+        is_over: bool = False,
         start_ns: int = 0,
     ) -> ModelCall | None:
         """Raises `RunStopped` if a limit forbids the call. None if the wire's view is had already.
 
-        `fields` are added to the call's flat event.
+        `fields` are added to the call's flat event. No limit can refuse a call that `is_over`.
         """
         call = cls(outer, exchange, server, vantage, pipeline)
         call.api_key = api_key
-        if not call.admit(Sighting(exchange.operation, call.model, ("runspan",)), enforce=enforce):
+        sighting = Sighting(exchange.operation, call.model, (EMITTED if is_over else "runspan",))
+        if not call.admit(sighting, enforce=not is_over):
             return None
         try:
             call._describe_request(fields, start_ns)
@@ -264,6 +270,7 @@ class ModelCall(Step):
             self._absorb(self.inner)
         exchange, sighting = self.exchange, self.sighting
         sighting.response_id = exchange.response_id
+        sighting.alias = model if type(model := exchange.response_model) is str else None
         sighting.output_tokens = exchange.usage.output_tokens if exchange.usage else None
         if exchange.error is not None:
             self._remember_key()
@@ -278,6 +285,7 @@ class ModelCall(Step):
             if has_counts or exchange.first_output_ns or not refused:
                 self.charge = _UNKNOWN
                 self.charge = self._charge(exchange)
+                sighting.is_priced = self.charge.cost_usd is not None
         finally:
             if self.run is not None:
                 self.run.ledger.book(self.charge, self._held)
@@ -306,6 +314,10 @@ class ModelCall(Step):
             units=exchange.billed_units,
             conditions=exchange.billed_under or self._requested_under,
         )
+        if self.vantage is Vantage.REPORT:  # it may be a free, local model: guess at nothing
+            if cost is None and self._estimates and usage.total_tokens:
+                warn_once(_UNPRICED.format(self.cleaner.identifier(self.model or "unnamed")))
+            return Charge(usage, cost, 0, 0.0)
         if not self._estimates or (cost is not None and not usage.partial):
             return Charge(usage, cost)
         guess = Usage(usage.input_tokens, usage.output_tokens)

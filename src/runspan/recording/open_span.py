@@ -13,7 +13,7 @@ from runspan import conventions as names
 from runspan.exporters.routes import HIDDEN, Route, context_under
 from runspan.guard import warn_once
 from runspan.pipeline.delivery import Pipeline
-from runspan.pipeline.intake import span_of
+from runspan.pipeline.intake import drop_content, span_of
 from runspan.recording.collector import MAX_EVENTS, Collector
 from runspan.recording.run_state import RunState
 from runspan.redaction.spans import clean_span
@@ -74,7 +74,8 @@ class OpenSpan:
         if self.live is not None:
             return self.live.span  # type: ignore[no-any-return]
         if self._collector is None and self.route.visible:
-            self._collector = Collector(self.name, self.context, self.exported_context)
+            self._collector = Collector(self.name, self.context, self.parent)
+            self._collector.exported_context = self.exported_context
             self._collector.cleaner = self.pipeline.cleaner
         return self._collector
 
@@ -114,6 +115,8 @@ class OpenSpan:
             given = span_of(collector) if collector.has_been_written_to else None
         if given is not None:
             self.written = clean_span(given, self.pipeline.cleaner, known_secrets)
+            if not self.pipeline.capture_content:
+                drop_content(self.written)
         if self.written is not None:
             self._merge(span, self.written)
         if run is not None:
@@ -137,9 +140,7 @@ class OpenSpan:
 
 def route_under(above: OpenSpan | None, pipeline: Pipeline) -> Route:
     """The route of a span that starts beneath `above`. An outermost one chooses it anew."""
-    if above is not None and above.pipeline is pipeline:
-        return above.route
-    route = pipeline.begin_trace()
+    route = above.route if above and above.pipeline is pipeline else pipeline.begin_trace()
     if route.visible and not route.exported:
         current = trace.get_current_span()
         # A provider that is not the global one is recording, and must keep its own current span.

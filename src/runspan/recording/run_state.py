@@ -26,6 +26,8 @@ class RunState:
     """A run's ids, totals and finished spans, whether runspan or another library began it."""
 
     ended = False
+    is_foreign = False
+    """It is another library's span, with no handle, so the run around it keeps its spans too."""
     scope: object = None
     baggage: dict[str, object]
     """From the trace headers of this run, or of one above it."""
@@ -97,3 +99,5 @@ class RunState:
         if len(self.spans) == MAX_KEPT_SPANS:
             self.dropped_spans += 1
         self.spans.append(span)
+        if self.is_foreign and self.parent is not None:
+            self.parent.keep(span)

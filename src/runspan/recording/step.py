@@ -1,7 +1,6 @@
 """The life of one step, from its parent to its sinks. Every kind of step builds on this."""
 
 import time
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from runspan.budget.refusals import Boundary, unwrapped
 from runspan.exporters.routes import Route
 from runspan.guard import contain
 from runspan.pipeline.delivery import Pipeline
-from runspan.pipeline.ownership import Sighting
+from runspan.pipeline.ownership import Sighting, recent_calls
 from runspan.recording import context
 from runspan.recording.carriers import read_headers, trace_headers
 from runspan.recording.context import Frame, current_frame, foreign_frames, innermost
@@ -34,9 +33,6 @@ _PAUSES = {"GraphBubbleUp", "CallDeferred", "ApprovalRequired"}
 _HANDOVER = "ParentCommand"
 _DEFAULT_CLEANER = Cleaner()
 _open_steps: dict["Step", None] = {}
-
-recent_calls: deque[Sighting] = deque(maxlen=256)
-"""The latest calls to start or end, one of which another tracer may be about to report."""
 
 
 class Reader(NamedTuple):
@@ -249,9 +245,6 @@ class Step(Frame):
         end_ns = end_ns or max(time.time_ns(), span.start_ns + 1 if span else 0)
         if error is not None and is_interruption(error):
             error, interrupted = None, type(error).__name__ != _HANDOVER
-        if (sighting := self.sighting) is not None and not self.is_foreign:
-            sighting.end_ns = time.time_ns()
-            recent_calls.append(sighting)
         try:
             if interrupted:
                 self.attributes[names.STATUS] = names.INTERRUPTED
@@ -262,6 +255,9 @@ class Step(Frame):
             self.conclude(error, interrupted)
         finally:
             self.caught = None
+            if (sighting := self.sighting) is not None and not self.is_foreign:
+                sighting.end_ns = time.time_ns()  # an observer above also times our pricing
+                recent_calls.append(sighting)
             if self.boundary is not None and self.is_boundary:
                 self.boundary.close()
             if span is not None and self.owns_span:

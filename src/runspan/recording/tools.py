@@ -19,12 +19,14 @@ _TEXT_IN_ALL = 20  # times max_value_len
 _KEPT_YIELDS = 20
 
 
-def admit_tool(step: Step, tool_name: str, observer: str, *, enforce: bool = True) -> bool:
+def admit_tool(
+    step: Step, tool_name: str, observer: str, *, enforce: bool = True, alias: str | None = None
+) -> bool:
     """Count `step` as a tool call, or raise. False if a step of ours around it is that call.
 
     If another library's span around it is, `step` shares that span.
     """
-    sighting = Sighting(names.EXECUTE_TOOL, tool_name, (observer,))
+    sighting = Sighting(names.EXECUTE_TOOL, tool_name, (observer,), alias=alias)
     around = step.same_call(sighting)
     if around is None or around.sighting is None:
         step.become_call(sighting)
@@ -57,12 +59,13 @@ class ToolCall(Step):
         arguments: object,
         observer: str,
         call_id: object = None,
+        alias: str | None = None,
         **opening: Any,
     ) -> "ToolCall | None":
         """None if the call has a step already. `observer` names the library that sees it."""
         call = cls(outer)
         call.kind = opening.pop("kind", call.kind)
-        if not admit_tool(call, tool_name, observer):
+        if not admit_tool(call, tool_name, observer, alias=alias):
             return None
         call.track()
         if call.records:
@@ -152,7 +155,8 @@ def tool(
         return type(function)(decorate(function.__func__))
     if not callable(function):
         raise TypeError(f'@tool takes a function; to name a tool, write @tool(name="{function}")')
-    tool_name = name or name_of(function)
+    alias = name_of(function)  # by which a framework may know it
+    tool_name = name or alias
     positional, rest = _parameter_names(function)
     is_constructor = is_traced_in_place(function)
 
@@ -163,7 +167,7 @@ def tool(
         arguments.pop("cls", None)
         if len(args) > len(positional):
             arguments[rest] = list(args[len(positional) :])
-        return ToolCall.begin(current_frame(), tool_name, arguments | kwargs, "@tool")
+        return ToolCall.begin(current_frame(), tool_name, arguments | kwargs, "@tool", None, alias)
 
     wrapper = decorated(function, begin)
     wrapper.tool_name, wrapper.tool_description = tool_name, description

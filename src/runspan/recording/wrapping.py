@@ -46,8 +46,13 @@ def decorated(function: Any, begin: Begin, *, even_when_idle: bool = False) -> A
 
 
 def is_traced_in_place(function: Any) -> bool:
-    """A class has to stay itself, for `type()` and pickle, so its `__init__` is what is wrapped."""
-    return isinstance(function, type) and inspect.isfunction(function.__init__)  # type: ignore[misc]
+    """A class has to stay itself, for `type()` and pickle, so its `__init__` is what is wrapped.
+
+    One that its module holds already is in use undecorated, and must not change.
+    """
+    if not (isinstance(function, type) and inspect.isfunction(function.__init__)):  # type: ignore[misc]
+        return False
+    return getattr(sys.modules.get(function.__module__), function.__name__, None) is not function
 
 
 def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) -> Function:

@@ -17,16 +17,12 @@ from opentelemetry.trace import Link, Status, StatusCode
 from runspan import conventions as names
 from runspan.guard import RunspanError, contain
 from runspan.redaction.labelled import MASK
+from runspan.redaction.spans import IDENTIFIERS, NEVER_MASKED
 from runspan.redaction.text import BUILT_IN, Redactor, redactor_for
 from runspan.redaction.values import MAX_DEPTH, WITHHELD
 
 ALREADY_CLEAN = "_runspan_clean"
 """Set on a span of ours to `(redactor, attributes)`, so that those values are not read twice."""
-
-_NEVER_MASKED = frozenset({names.RUN_ID, "http.route"})  # a route such as /home/feed is no folder
-_IDENTIFIERS = frozenset(
-    {names.REQUEST_MODEL, names.RESPONSE_MODEL, names.RESPONSE_ID, names.TOOL_CALL_ID}
-)
 
 
 class RedactingSpanProcessor(SpanProcessor):
@@ -115,9 +111,9 @@ def mask_attributes(
     masked = {}
     mask_name = redactor.mask
     for key, value in (attributes or {}).items():
-        if key in _NEVER_MASKED:
+        if key in NEVER_MASKED:
             masked[key] = value
-        elif key in _IDENTIFIERS or key.startswith(names.USAGE_PREFIX):
+        elif key in IDENTIFIERS or key.startswith(names.USAGE_PREFIX):
             masked[key] = _mask_value(value, BUILT_IN, depth)
         elif redactor.hides(key, value):
             masked[mask_name(key)] = (MASK,) if isinstance(value, tuple) else MASK

@@ -23,8 +23,9 @@ _NAMES = frozenset(
     {names.OPERATION, names.PROVIDER, names.AGENT_NAME, names.TOOL_NAME, names.ERROR_TYPE}
     | {names.STATUS, names.STEP_TYPE, names.USER_ID, names.CONVERSATION_ID, names.RUN_GROUP_ID}
 )
-_IDS = frozenset({names.REQUEST_MODEL, names.RESPONSE_MODEL, names.RESPONSE_ID, names.TOOL_CALL_ID})
-_KEPT = frozenset({names.RUN_ID, names.ROOT_RUN_ID, names.PARENT_RUN_ID, "http.route"})
+IDENTIFIERS = {names.REQUEST_MODEL, names.RESPONSE_MODEL, names.RESPONSE_ID, names.TOOL_CALL_ID}
+# A route such as /home/feed is no folder.
+NEVER_MASKED = {names.RUN_ID, names.ROOT_RUN_ID, names.PARENT_RUN_ID, "http.route"}
 
 
 def clean_span(span: Span, cleaner: Cleaner, known: set[str], limit: int = 0) -> Span:
@@ -60,9 +61,9 @@ def _clean(attributes: Attributes, cleaner: Cleaner, known: set[str], limit: int
     cleaned: Attributes = {}
     for key, value in attributes.items():
         kind, longest = type(value), max(_LIMITS.get(key, limit), cleaner.max_len)
-        if key in _KEPT or (kind in (int, float) and key.startswith(_OURS)):
+        if key in NEVER_MASKED or (kind in (int, float) and key.startswith(_OURS)):
             cleaned[key] = value
-        elif kind is str and (key in _NAMES or key in _IDS):
+        elif kind is str and (key in _NAMES or key in IDENTIFIERS):
             cleaned[key] = cleaner.name(value) if key in _NAMES else cleaner.identifier(value)
         else:
             # JSON text is cleaned as what it holds, so that its keys are judged and it stays valid.
