@@ -7,7 +7,7 @@ One span then owns the call, and any other is marked `runspan.counted_by` and lo
 from __future__ import annotations
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from math import inf
 
@@ -21,8 +21,8 @@ EMITTED = "emit"
 """The observer of a call that is stated once it is over."""
 _AROUND_A_MODEL = re.compile(r".*/|[-@](\d{4}[-\d]*|latest)$")  # a provider, and a date
 
-recent_calls: deque[Sighting] = deque(maxlen=256)
-"""The latest calls to start or end, one of which another observer may be about to report."""
+_recent: defaultdict[str, deque[Sighting]] = defaultdict(lambda: deque(maxlen=256))
+"""The latest calls of each kind to start or end. Emitted ones lie apart: none repeats another."""
 
 
 @dataclass(slots=True, eq=False)
@@ -77,9 +77,19 @@ class Sighting:
         is_onward = self.observers[0].endswith("SERVER") and not observer.endswith("SERVER")
         return f"_{self.subject}".endswith(f"_{inner.subject}") and not is_onward
 
+    def remember(self) -> None:
+        """Another observer may be about to report this call."""
+        _recent[EMITTED if self.observers[0] == EMITTED else self.kind].append(self)
+
     def earlier_sighting(self) -> Sighting | None:
         """The same call, as seen by an observer whose span is beside this one in the tree."""
-        return next((each for each in reversed(recent_calls.copy()) if each._coincides(self)), None)
+        run_id, response_id = self.root_run_id, self.response_id
+        for shelf in (self.kind,) if self.observers[0] == EMITTED else (self.kind, EMITTED):
+            for each in reversed(_recent[shelf].copy()):
+                if each.root_run_id == run_id or (response_id and each.response_id == response_id):
+                    if each._coincides(self):
+                        return each
+        return None
 
     def _names(self) -> set[str]:
         given = {name for name in (self.subject, self.alias) if name}
@@ -87,20 +97,18 @@ class Sighting:
         return given if is_tool else {_AROUND_A_MODEL.sub("", name) for name in given}
 
     def _coincides(self, other: Sighting) -> bool:
-        if self.kind != other.kind:
-            return False
         if self.output_tokens and other.output_tokens not in (None, self.output_tokens):
             return False
         observer = other.observers[0]
         if self.response_id and other.response_id:  # Logfire reports a stream again once it is over
             is_same = self.response_id == other.response_id and observer != self.observers[0]
-        elif observer in self.observers or self.root_run_id != other.root_run_id:
+        elif observer in self.observers:
             return False
         elif self.end_ns or other.output_tokens is None:
             is_same = self.start_ns <= other.end_ns and other.start_ns <= (self.end_ns or inf)
         else:  # a call that is still open has no count to compare, so demand more of the times
             is_same = other.start_ns <= self.start_ns <= other.end_ns
-        if not is_same:
+        if not is_same or self.kind != other.kind:
             return False
         mine, theirs = self._names(), other._names()
         has_same_count = self.output_tokens is not None and other.output_tokens is not None

@@ -15,7 +15,7 @@ from runspan.budget.refusals import Boundary, unwrapped
 from runspan.exporters.routes import Route
 from runspan.guard import contain
 from runspan.pipeline.delivery import Pipeline
-from runspan.pipeline.ownership import Sighting, recent_calls
+from runspan.pipeline.ownership import Sighting
 from runspan.recording import context
 from runspan.recording.carriers import read_headers, trace_headers
 from runspan.recording.context import Frame, current_frame, foreign_frames, innermost
@@ -162,7 +162,7 @@ class Step(Frame):
         """Say that this step is a model or tool call, to other libraries' spans too."""
         sighting.start_ns = sighting.start_ns or time.time_ns()
         sighting.root_run_id = self.run.root.run_id if self.run else None
-        recent_calls.append(sighting)
+        sighting.remember()
         frame = self.outer if foreign_frames else None
         while frame is not None:
             frame.note_call(sighting, is_direct=frame.call is self.call and frame.run is self.run)
@@ -257,7 +257,7 @@ class Step(Frame):
             self.caught = None
             if (sighting := self.sighting) is not None and not self.is_foreign:
                 sighting.end_ns = time.time_ns()  # an observer above also times our pricing
-                recent_calls.append(sighting)
+                sighting.remember()
             if self.boundary is not None and self.is_boundary:
                 self.boundary.close()
             if span is not None and self.owns_span:
