@@ -36,17 +36,18 @@ class Rule(NamedTuple):
 
 
 def _loops(events: Sequence[Event], _: list[int], tool_calls: list[int]) -> Found:
+    if len(tool_calls) < LOOP_WITH_SAME_RESULT:
+        return
     alike: dict[bytes, list[int]] = {}
-    for position in tool_calls if len(tool_calls) >= LOOP_WITH_SAME_RESULT else ():
+    for position in tool_calls:
         get = events[position].get
         if (arguments := get("params")) is not None:
             call = get("run_id"), get("tool"), arguments
             try:
-                alike.setdefault(orjson.dumps(call, None, orjson.OPT_SORT_KEYS), []).append(
-                    position
-                )
+                key = orjson.dumps(call, None, orjson.OPT_SORT_KEYS)
             except orjson.JSONEncodeError:  # too deep, or text that UTF-8 cannot hold
                 continue
+            alike.setdefault(key, []).append(position)
     for positions in alike.values():
         if len(positions) >= LOOP_WITH_SAME_RESULT:
             results = [events[at].get("result") for at in positions[:LOOP_WITH_ANY_RESULT]]
@@ -75,8 +76,10 @@ def _growth(events: Sequence[Event], model_calls: list[int], _: list[int]) -> Fo
         and type(size := usage.get("prompt_tokens")) is int
         and size > 0
     ]
+    if all(size < GROWTH_TOKENS for _, size in sized):
+        return
     recent: dict[tuple[str | None, str | None], list[int]] = {}
-    for position, size in sized if any(size >= GROWTH_TOKENS for _, size in sized) else ():
+    for position, size in sized:
         get = events[position].get
         sizes = recent.setdefault((mask_name(get("run_id")), mask_name(get("model"))), [])
         before = min(sizes[-3:], default=size)

@@ -86,7 +86,7 @@ class OTelExporter(Sink):
 
     @property
     def dropped(self) -> int:  # type: ignore[override]
-        return batcher.dropped if (batcher := getattr(self._own, "batcher", None)) else 0
+        return self._own.batcher.dropped if self._own and self._own.batcher else 0
 
     def flush(self, timeout: float) -> bool:
         routes = [route for route in (self._own, self._joined) if route and route.exported]
@@ -95,5 +95,5 @@ class OTelExporter(Sink):
 
     def close(self) -> None:
         """The application's provider is left running."""
-        if (batcher := getattr(self._own, "batcher", None)) is not None:
-            batcher.close()
+        if self._own is not None and self._own.batcher is not None:
+            self._own.batcher.close()

@@ -42,8 +42,6 @@ def chosen_sampler() -> Any:
 class OwnRoute(Route):
     """`owner` keeps the queue of spans for OTLP alive; with none, they go to the console alone."""
 
-    batcher: Batcher[Span] | None = None
-
     def __init__(self, owner: object, scope_name: str, *, console: bool) -> None:
         super().__init__()
         self._console, self._sampler = console, chosen_sampler()
@@ -96,6 +94,3 @@ class OwnRoute(Route):
             from runspan.exporters.console import print_span
 
             print_span(span)
-
-    def flush(self, timeout: float) -> bool:
-        return self.batcher is None or self.batcher.flush(timeout)

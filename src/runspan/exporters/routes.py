@@ -4,6 +4,7 @@ from typing import Any
 
 from opentelemetry.trace import SpanContext, TraceFlags, TraceState
 
+from runspan.batching import Batcher
 from runspan.ids import new_span_id, new_trace_id
 from runspan.redaction.text import Redactor
 from runspan.spans import Attributes, Span
@@ -31,6 +32,8 @@ class Route:
     provider: Any = None
     """The application's tracer provider, if spans go through it."""
     has_default_sampler = False
+    batcher: Batcher[Span] | None = None
+    """The queue of spans for OTLP, if the route sends them itself."""
 
     def __init__(self, *, visible: bool = True) -> None:
         self.visible = visible
@@ -52,7 +55,7 @@ class Route:
         """Take a finished span that is not live on a provider."""
 
     def flush(self, timeout: float) -> bool:
-        return True
+        return self.batcher is None or self.batcher.flush(timeout)
 
 
 LOCAL = Route()

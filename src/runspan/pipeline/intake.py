@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import orjson
-from opentelemetry.trace import StatusCode
+from opentelemetry.trace import SpanKind, StatusCode
 
 from runspan import conventions as names
 from runspan import dialects
@@ -14,7 +14,7 @@ from runspan.spans import Attributes, Scope, Span, SpanEvent, SpanLink, parsed
 from runspan.usage.prices import CATALOGUE
 from runspan.usage.tokens import Usage
 
-_KINDS = ("INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
+_KINDS = tuple(SpanKind.__members__)
 _LISTS = (names.FINISH_REASONS, names.CALLED_TOOLS, names.OFFERED_TOOLS)
 _LABELS = (names.RUN_ID, names.ROOT_RUN_ID, names.PARENT_RUN_ID, names.PROVIDER, names.AGENT_NAME)
 _LABELS += (names.REQUEST_MODEL, names.RESPONSE_MODEL, names.TOOL_NAME)  # type: ignore[assignment]
@@ -83,7 +83,7 @@ def _link(link: Any) -> SpanLink:
 def normalise(span: Span) -> Span:
     span.attributes = standard_attributes(span.name, span.attributes)
     span.end_ns = max(span.start_ns, span.end_ns)
-    span.kind = span.kind if span.kind in _KINDS else _KINDS[0]
+    span.kind = span.kind if span.kind in _KINDS else SpanKind.INTERNAL.name
     _normalise_failure(span)
     return span
 

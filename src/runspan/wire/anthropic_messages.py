@@ -63,11 +63,7 @@ class Messages(Exchange):
         return conditions_in(speed=self.request.get("speed"))
 
     def prompt(self) -> Prompt:
-        messages = [
-            {"role": message.get("role"), "parts": _parts(message.get("content"))}
-            for message in map(as_dict, self.messages())
-        ]
-        return Prompt(messages, _parts(self.request.get("system")), self.tools())
+        return self.prompt_of_blocks(_parts)
 
     def read_response(self, body: dict[str, Any]) -> None:
         self.response_id, self.response_model = body.get("id"), body.get("model")

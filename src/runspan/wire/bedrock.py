@@ -43,11 +43,7 @@ class Converse(Exchange):
         return _conditions(self.request)
 
     def prompt(self) -> Prompt:
-        messages = [
-            {"role": message.get("role"), "parts": _parts(message.get("content"))}
-            for message in map(as_dict, self.messages())
-        ]
-        return Prompt(messages, _parts(self.request.get("system")), self.tools())
+        return self.prompt_of_blocks(_parts)
 
     def read_response(self, body: dict[str, Any]) -> None:
         message = as_dict(as_dict(body.get("output")).get("message"))

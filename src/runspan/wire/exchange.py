@@ -173,6 +173,14 @@ class Exchange:
         """What the request asks to be billed under."""
         return ()
 
+    def prompt_of_blocks(self, parts: Callable[[Any], list[Part]]) -> Prompt:
+        """For a format whose `system`, and each message's `content`, is a list of blocks."""
+        messages = [
+            {"role": message.get("role"), "parts": parts(message.get("content"))}
+            for message in map(as_dict, self.messages())
+        ]
+        return Prompt(messages, parts(self.request.get("system")), self.tools())
+
     def prompt(self) -> Prompt:
         """Called only when content is captured or a cap needs an estimate."""
         return Prompt([])
