@@ -11,7 +11,20 @@ EXECUTE_TOOL: Final = "execute_tool"
 INVOKE_AGENT: Final = "invoke_agent"
 RETRIEVAL: Final = "retrieval"
 SEARCH_MEMORY: Final = "search_memory"
-MODEL_OPERATIONS: Final = frozenset({CHAT, TEXT_COMPLETION, GENERATE_CONTENT, EMBEDDINGS})
+FETCH_RESPONSE: Final = "fetch_response"
+# The conventions have no names for these.
+RERANK: Final = "rerank"
+TRANSCRIPTION: Final = "transcription"
+OCR: Final = "ocr"
+CLASSIFICATION: Final = "classification"
+DECISION: Final = "decision"
+BATCH: Final = "batch"
+HOSTED_AGENT: Final = "hosted_agent"
+JOB: Final = "job"
+MODEL_OPERATIONS: Final = frozenset(
+    {CHAT, TEXT_COMPLETION, GENERATE_CONTENT, EMBEDDINGS, RERANK, TRANSCRIPTION, OCR}
+    | {CLASSIFICATION, DECISION, BATCH, HOSTED_AGENT, JOB}
+)
 
 # Standard attributes
 OPERATION: Final = "gen_ai.operation.name"
@@ -42,6 +55,8 @@ PREVIOUS_RESPONSE_ID: Final = "gen_ai.request.previous_response.id"
 ENCODING_FORMATS: Final = "gen_ai.request.encoding_formats"
 OUTPUT_TYPE: Final = "gen_ai.output.type"
 EMBEDDING_DIMENSIONS: Final = "gen_ai.embeddings.dimension.count"
+OPENAI_API: Final = "openai.api.type"
+GUARDRAIL_ID: Final = "aws.bedrock.guardrail.id"
 REQUEST_SERVICE_TIER: Final = "openai.request.service_tier"
 FRACTIONAL_SETTINGS: Final = frozenset({TEMPERATURE, TOP_P, FREQUENCY_PENALTY, PRESENCE_PENALTY})
 
@@ -52,6 +67,7 @@ TIME_TO_FIRST_CHUNK: Final = "gen_ai.response.time_to_first_chunk"
 RESPONSE_SERVICE_TIER: Final = "openai.response.service_tier"
 
 USAGE_PREFIX: Final = "gen_ai.usage."
+BACKEND_COST: Final = "gen_ai.usage.cost"  # not standard, but where Langfuse looks
 INPUT_TOKENS: Final = "gen_ai.usage.input_tokens"
 OUTPUT_TOKENS: Final = "gen_ai.usage.output_tokens"
 CACHE_READ_TOKENS: Final = "gen_ai.usage.cache_read.input_tokens"
@@ -89,6 +105,8 @@ FIELDS: Final = "runspan.fields"  # one JSON object: the SDK drops nested values
 
 # Ours, on model and tool spans
 COST_USD: Final = "runspan.cost_usd"
+TOOL_CHOICE: Final = "runspan.request.tool_choice"
+PARALLEL_TOOL_CALLS: Final = "runspan.request.parallel_tool_calls"
 MESSAGE_COUNT: Final = "runspan.request.message_count"
 OFFERED_TOOLS: Final = "runspan.request.tools"
 CALLED_TOOLS: Final = "runspan.response.tools"

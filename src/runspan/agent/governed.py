@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 from runspan.agent.reply import LLMResponse, Message, as_messages, as_response
 from runspan.agent.waiting import SUSPENDING, Waiter
+from runspan.recording.billing import Vantage
 from runspan.recording.context import current_frame, current_run
-from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.model_call import ModelCall
 from runspan.recording.run_state import RunState
 from runspan.recording.step import Reader
 from runspan.recording.wrapping import attempt, traced

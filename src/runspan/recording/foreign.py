@@ -13,9 +13,10 @@ from runspan.exporters.routes import context_under
 from runspan.pipeline.intake import drop_content, normalise, span_of
 from runspan.pipeline.ownership import Sighting, usage_in
 from runspan.recording import context
+from runspan.recording.billing import Vantage
 from runspan.recording.collector import Collector
 from runspan.recording.context import Frame, current_frame, foreign_frames, innermost, open_frame
-from runspan.recording.model_call import ModelCall, Vantage, is_request
+from runspan.recording.model_call import ModelCall, is_request
 from runspan.recording.open_span import OpenSpan, route_under
 from runspan.recording.run_state import RunState
 from runspan.recording.runs import RunStep

@@ -12,8 +12,9 @@ from runspan.events.summary import total_tokens
 from runspan.pipeline.delivery import Pipeline
 from runspan.pipeline.ownership import EMITTED, Sighting
 from runspan.recording import context
+from runspan.recording.billing import Vantage
 from runspan.recording.context import Block, Frame, current_frame
-from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.model_call import ModelCall
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import admit_tool
 from runspan.recording.wrapping import attempt

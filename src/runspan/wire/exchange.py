@@ -108,6 +108,8 @@ class Exchange:
     messages_key: ClassVar[str | None] = None
     """Where a request lists its messages, if the format has any."""
 
+    is_metered = True
+    """False if the reply will not say what was spent, so that no list price can apply."""
     keeps_content = False
     """Whether text is wanted, for capture or for an estimate."""
     response_id: object = None

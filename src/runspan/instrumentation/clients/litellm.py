@@ -12,8 +12,9 @@ from typing import Any
 from runspan.instrumentation.driver import around, as_boundary, as_step, bounded, like
 from runspan.instrumentation.patching import Patch, Wrap
 from runspan.instrumentation.streams import end_with, reading
+from runspan.recording.billing import Vantage
 from runspan.recording.context import Frame, Resumable
-from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.model_call import ModelCall
 from runspan.usage.prices import provider_named
 from runspan.usage.tokens import as_dict, as_list
 from runspan.wire.anthropic_messages import Messages

@@ -21,9 +21,10 @@ from runspan.instrumentation.frameworks.steps import (
 from runspan.instrumentation.patching import Patch
 from runspan.pipeline.delivery import Pipeline
 from runspan.recording import context
+from runspan.recording.billing import Vantage
 from runspan.recording.context import Frame, current_frame, pipeline_for
 from runspan.recording.free_steps import record_event
-from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.model_call import ModelCall
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader
 from runspan.recording.tools import ToolCall

@@ -17,9 +17,10 @@ from runspan.instrumentation.frameworks.steps import (
     unless_traced,
 )
 from runspan.instrumentation.patching import Patch, Wrap
+from runspan.recording.billing import Vantage
 from runspan.recording.context import Frame
 from runspan.recording.free_steps import update
-from runspan.recording.model_call import ModelCall, Vantage
+from runspan.recording.model_call import ModelCall
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import ToolCall
