@@ -16,12 +16,12 @@ def test_the_arithmetic_agrees_with_genai_prices_for_every_listed_model():
         for model in models if len(models) < 150 else chance.sample(models, 50):
             for when in [{}, *(variant.when for variant in model.price_variants or ())]:
                 price = CATALOGUE.find(provider.id, model.id, conditions=tuple(when.items()))
-                if price is None or not model.is_match(model.id.lower()):
+                if price is None or not price.by_tokens or not model.is_match(model.id.lower()):
                     continue
                 fresh, read, written, output = (
                     chance.choice([0, 7, 5_000, 128_000, 200_000, 400_000]) for _ in range(4)
                 )
-                for_1h = written // 2 if getattr(price.listing, "cache_write_1h_mtok", None) else 0
+                for_1h = written // 2 if price.bands[0][1].long_writes else 0
                 units = {"cache_write_1h_tokens": for_1h} if for_1h else {}
                 counts = {"input_tokens": fresh + read + written, "output_tokens": output}
                 counts |= {"cache_read_tokens": read, "cache_write_tokens": written}

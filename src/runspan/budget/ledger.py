@@ -27,6 +27,14 @@ class Charge(NamedTuple):
     """With no cost and no estimate either, a cost cap can no longer be kept, and stops the run."""
 
 
+class Unpriced(NamedTuple):
+    """A call that has no price."""
+
+    name: str
+    """Under which the user can give one: its model, or its operation."""
+    is_metered: bool
+
+
 class Ledger:
     """One run's totals and limits. A call counts toward, and must pass, every run above it."""
 
@@ -61,13 +69,13 @@ class Ledger:
                 ledger._spent.tool_calls += 1
 
     def admit_model_call(
-        self, model: str | None, price: Callable[[], Price | None], *, enforce: bool = True
+        self, model: str | None, price: Callable[[], Price | Unpriced], *, enforce: bool = True
     ) -> None:
         """Count a call that is about to be made, or raise. `book` must follow."""
         chain = self._check_clock(enforce)
         for ledger, limits in chain:
-            if limits.max_cost_usd is not None and price() is None:
-                ledger._refuse_unpriced(model, limits.max_cost_usd)
+            if limits.max_cost_usd is not None and isinstance(found := price(), Unpriced):
+                ledger._refuse_unpriced(model, found, limits.max_cost_usd)
         with _lock:
             for ledger, limits in chain:
                 ledger._check("max_llm_calls", limits.max_llm_calls, ledger._spent.llm_calls)
@@ -148,20 +156,30 @@ class Ledger:
             message = f"run {self._run_name!r} hit its limit {figures}"
             self._refuse(RunLimitExceeded(message, limit, allowed, used))
 
-    def _refuse_unpriced(self, model: str | None, allowed: float) -> NoReturn:
-        rates = "{'input_per_million': ..., 'output_per_million': ...}"
-        problem = (
-            f"model {model!r} has no known price. "
-            f"Give one: runspan.init(prices={{{model!r}: {rates}}})"
+    def _refuse_unpriced(self, model: str | None, call: Unpriced, allowed: float) -> NoReturn:
+        fee, rates = "{'per_call': ...}", "{'input_per_million': ..., 'output_per_million': ...}"
+        give = (
+            f"runspan.init(prices={{{call.name!r}: {rates if model and call.is_metered else fee}}})"
         )
-        if model is None:
-            problem = "the call names no model to price. Pass model=, or give the client a `model`"
+        if not call.is_metered:
+            problem = f"a call of {call.name!r} does not say what it spends. Give its price: {give}"
+        elif model is None:
+            problem = (
+                "the call names no model to price. Pass model=, or give the client a `model`, "
+                f"or give a price for each such call: {give}"
+            )
+        else:
+            problem = (
+                f"model {model!r} has no known price. Give one: {give}, "
+                f"or {fee} if it is not billed by tokens"
+            )
         self._refuse_cost(problem, allowed)
 
     def _refuse_blind(self, allowed: float) -> NoReturn:
         self._refuse_cost(
             "the cost of an earlier call is unknown. Record each llm_call with its cost_usd, "
-            "or with a model that has a price: runspan.init(prices=...)",
+            "or with a model that has a price: runspan.init(prices=...). "
+            "A model that is not billed by tokens takes {'per_call': ...}",
             allowed,
         )
 

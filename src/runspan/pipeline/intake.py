@@ -41,7 +41,8 @@ def take_in(span: Span) -> Span:
         usage = Usage.from_attributes(attributes).of_one_call(operation)
         models = map(attributes.get, (names.RESPONSE_MODEL, names.REQUEST_MODEL))
         stated = attributes.pop(names.COST_USD, None)
-        cost = CATALOGUE.cost(usage, attributes.get(names.PROVIDER), models, stated=stated)
+        provider, address = attributes.get(names.PROVIDER), attributes.get(names.SERVER_ADDRESS)
+        cost = CATALOGUE.cost(usage, provider, models, stated=stated, address=str(address or ""))
         if cost is not None:
             attributes[names.COST_USD] = cost
     return span

@@ -2,13 +2,14 @@
 
 from enum import Enum
 
-from runspan.budget.ledger import Charge
+from runspan.budget.ledger import Charge, Unpriced
 from runspan.guard import warn_once
 from runspan.pipeline.delivery import Pipeline
 from runspan.recording.context import Frame
 from runspan.recording.step import Step
-from runspan.usage.prices import CATALOGUE, Price
+from runspan.usage.prices import CATALOGUE, Price, stated_sum
 from runspan.usage.tokens import ASSUMED_TOKENS, Usage
+from runspan.usage.units import Conditions, Units, replace_tokens
 from runspan.wire import content
 from runspan.wire.exchange import BYTES_PER_TOKEN, Exchange
 from runspan.wire.hosts import Server
@@ -63,43 +64,70 @@ class BilledCall(Step):
     def _hold_for_stream(self) -> None:
         """A stream may never be finished, so its prompt counts toward caps from the start."""
         if self.asked_for_stream and self.run is not None:
-            tokens, price = content.estimate_tokens(self._prompt_size), self._listed_price()
-            cost = price.cost(Usage(tokens, 0)) if price else None
-            self._held = Charge(Usage(), None, tokens, cost)
+            tokens = content.estimate_tokens(self._prompt_size)
+            self._held = Charge(Usage(), None, tokens, self._estimate(Usage(tokens, 0)))
             self.run.ledger.hold(self._held)
 
-    def _listed_price(self) -> Price | None:
+    def _price(self, conditions: Conditions, *models: str | None) -> Price | None:
+        operation, server = self.exchange.operation, self.server
+        if not self.exchange.is_metered:
+            return self._prices.find_per_call(*models, operation)
         price = self._prices.find(
-            self.server.provider, self.model, conditions=self._requested_under
+            server.provider, *models, conditions=conditions, address=server.address
         )
-        if price is None and self.vantage is Vantage.FRAMEWORK and self.model:
+        return price or (None if self.model else self._prices.find_per_call(operation))
+
+    def _listed_price(self) -> Price | Unpriced:
+        """The price as far as the request tells, or else what the user would have to give."""
+        model, is_metered = self.model, self.exchange.is_metered
+        price = self._price(self._requested_under, model)
+        if price is None and self.vantage is Vantage.FRAMEWORK and model and is_metered:
             # Before the request, a framework knows a class or a prefix, not the provider.
-            return self._prices.find(None, self.model.rpartition("/")[2])
-        return price
+            price = self._prices.find(None, model.rpartition("/")[2])
+        if price is not None:
+            return price
+        # A fee under the name of a model that has a price would apply to its other calls too.
+        if model is None or (not is_metered and self._prices.find(self.server.provider, model)):
+            return Unpriced(self.exchange.operation, is_metered)
+        return Unpriced(model, is_metered)
+
+    def _estimate(self, usage: Usage, units: Units | None = None) -> float | None:
+        price = self._listed_price()
+        return price.reckon(usage, units)[0] if isinstance(price, Price) else None
 
     def _charge(self, exchange: Exchange) -> Charge:
         if exchange.from_cache:
             return Charge(Usage(0, 0), 0.0)
         usage = (exchange.usage or Usage()).of_one_call(exchange.operation)
-        models = [exchange.response_model, self._sent_to, self.model]
-        if self.server.provider == "aws.bedrock":  # only the request names the priced region
+        answered = exchange.response_model if type(exchange.response_model) is str else None
+        models, server = [answered, self._sent_to, self.model], self.server
+        if server.provider == "aws.bedrock":  # only the request names the priced region
             models.append(models.pop(0))
-        cost = self._prices.cost(
-            *(usage, self.server.provider, models),
-            stated=exchange.reported_cost,
-            units=exchange.billed_units,
-            conditions=exchange.billed_under or self._requested_under,
-        )
+        units, conditions = exchange.billed_units, exchange.billed_under or self._requested_under
+        if units and usage.total_tokens is None and self._spent_no_tokens(units, models):
+            usage = Usage(0, 0)
+        priced, is_whole = stated_sum(exchange.reported_cost), True
+        if priced is None:
+            price = self._price(conditions, *models)
+            priced, is_whole = self._prices.reckon(
+                price, usage, units, server.provider, conditions, server.address
+            )
+        cost = priced if is_whole else None
         if self.vantage is Vantage.REPORT:  # it may be a free, local model: guess at nothing
-            if cost is None and self._estimates and usage.total_tokens:
+            if priced is None and self._estimates and usage.total_tokens:
                 warn_once(_UNPRICED.format(self.cleaner.identifier(self.model or "unnamed")))
-            return Charge(usage, cost, 0, 0.0)
-        if not self._estimates or (cost is not None and not usage.partial):
-            return Charge(usage, cost)
+            return Charge(usage, cost, 0, priced or 0.0)
+        if not self._estimates or (priced is not None and not usage.partial):
+            return Charge(usage, cost, 0, priced)
         guess = Usage(usage.input_tokens, usage.output_tokens)
         if usage.partial:
             guess.input_tokens = usage.input_tokens or content.estimate_tokens(self._prompt_size)
             written = content.estimate_tokens(exchange.output_bytes)
             guess.output_tokens = max(usage.output_tokens or 0, written)
-        price = self._listed_price()
-        return Charge(usage, cost, guess.total_tokens or 0, price.cost(guess) if price else None)
+        return Charge(usage, cost, guess.total_tokens or 0, self._estimate(guess, units))
+
+    def _spent_no_tokens(self, units: Units, models: list[str | None]) -> bool:
+        """For a reply without counts, which a model that is billed by tokens has only left out."""
+        prices = [book.find(self.server.provider, *models) for book in (self._prices, CATALOGUE)]
+        by_tokens = any(price and price.by_tokens for price in prices)
+        return self.exchange.is_metered and replace_tokens(units) and not by_tokens

@@ -1,10 +1,8 @@
 """What a model call costs, from the user's own prices or genai-prices' offline catalogue."""
 
 import math
-import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -12,43 +10,24 @@ from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
-from runspan.usage.tokens import Usage
+from runspan.guard import contain
+from runspan.usage.catalogue import Listing, find_listing
+from runspan.usage.catalogue import provider_named as provider_named
+from runspan.usage.regions import premium_at
+from runspan.usage.tokens import SummedUsage, Usage
+from runspan.usage.units import Conditions as Conditions
+from runspan.usage.units import Units, is_modality, is_tokens
 
-CACHE_WRITE_1H = "cache_write_1h_tokens"
+_LONG_WRITES = ("cache_write_1h", "cache_write_12h")
+_RATE_NAMES = ("input", "output", "cache_read", "cache_write", *_LONG_WRITES)
+_PER_CALL = "per_call"
+# Catalogue prices change by date and time of day, and when its `UpdatePrices` fetches new ones.
+_PRICE_PERIOD_SECONDS = 60
+_TRIAL_CALLS = (Usage(1000, 300, 200, 100, 50), Usage(10**8, 300, 200, 100, 50))
 
-_RATE_NAMES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
-_STANDARD_TIERS = frozenset(
-    {"auto", "default", "standard", "standard_only", "on_demand", "global", "not_available", ""}
-)
-# By the name on a span: the catalogue's id, then what litellm and the frameworks call it.
-_PROVIDERS = {
-    "aws.bedrock": "aws bedrock bedrock_converse bedrock_mantle amazon_bedrock",
-    "azure.ai.openai": "azure azure_openai azure_text",
-    "azure.ai.inference": "azure azure_ai",
-    "gcp.gemini": "google gemini google_genai google_gla",
-    "gcp.vertex_ai": "google google_vertexai google_vertex",
-    "gcp.gen_ai": "google",
-    "cohere": "cohere cohere_chat",
-    "fireworks": "fireworks fireworks_ai",
-    "github-copilot": "github-copilot github_copilot",
-    "mistral": "mistral mistral_ai mistralai codestral",
-    "moonshot_ai": "moonshotai moonshot",
-    "ollama": "ollama ollama_chat",
-    "openai": "openai text-completion-openai custom_openai",
-    "together": "together together_ai",
-    "voyageai": "voyageai voyage",
-    "x_ai": "x-ai xai",
-}
-_CATALOGUE_IDS = {name: others.split()[0] for name, others in _PROVIDERS.items()}
-_NAMES = {other: name for name, others in reversed(_PROVIDERS.items()) for other in others.split()}
-# Nobody else can host these, so behind any gateway the maker's price is the list price.
-_CLOSED_MODELS = re.compile(r"claude-|gemini-|grok-|gpt-(?!oss)|o\d|text-embedding-(3|ada)")
-_BEDROCK_MODELS = re.compile(r"([\w-]+\.)?(anthropic|amazon|meta|mistral|deepseek)\.")
-# Catalogue prices change by date and by time of day, always on the half hour.
-_PRICE_PERIOD_SECONDS = 1800
-
-Conditions = tuple[tuple[str, str], ...]
-"""What a request was billed under, as genai-prices names it: `(("service_tier", "flex"),)`."""
+Reckoning = tuple[float | None, bool]
+"""The dollars for all of a call that could be priced, and whether that was the whole of it."""
+_UNKNOWN: Reckoning = None, False
 
 
 class _Rates(NamedTuple):
@@ -58,77 +37,99 @@ class _Rates(NamedTuple):
     output: float
     cache_read: float
     cache_write: float
-    cache_write_1h: float | None
+    long_writes: Mapping[str, float]
+    """By unit, for the caches that last longer than the provider's usual one."""
 
     @classmethod
-    def from_given(cls, given: Mapping[str, float]) -> "_Rates":
-        fresh = given.get("input", 0.0)
+    def from_given(cls, given: Mapping[str, float], premium: float = 1) -> "_Rates":
+        rates = {name: rate * premium for name, rate in given.items()}
+        fresh = rates.get("input", 0.0)
         return cls(
             fresh,
-            given.get("output", 0.0),
-            given.get("cache_read", fresh),
-            given.get("cache_write", fresh),
-            given.get("cache_write_1h"),
+            rates.get("output", 0.0),
+            rates.get("cache_read", fresh),
+            rates.get("cache_write", fresh),
+            {f"{name}_tokens": rates[name] for name in _LONG_WRITES if name in rates},
         )
 
-    def cost(self, usage: Usage, written_for_1h: int) -> float | None:
-        if written_for_1h and self.cache_write_1h is None:
-            return None
+    def cost(self, usage: Usage, units: Units | None = None) -> float:
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
         micro_dollars = (
             max(0, (usage.input_tokens or 0) - read - written) * self.input
             + read * self.cache_read
-            + max(0, written - written_for_1h) * self.cache_write
-            + written_for_1h * (self.cache_write_1h or 0)
+            + written * self.cache_write
             + (usage.output_tokens or 0) * self.output
         )
-        return round(micro_dollars / 1e6, 12)
+        if units:
+            for unit, rate in self.long_writes.items():
+                tokens = units.get(unit, 0)
+                micro_dollars += tokens * rate - min(tokens, written) * self.cache_write
+        return micro_dollars / 1e6
+
+
+_NO_RATES = ((-1, _Rates.from_given({})),)
 
 
 @dataclass(frozen=True, slots=True)
 class Price:
     """One model's rates, resolved once."""
 
-    bands: tuple[tuple[int, _Rates], ...]
+    bands: tuple[tuple[int, _Rates], ...] = _NO_RATES
     """Rates by the input size above which they apply to the whole call, largest first."""
-    listing: Any = None
+    listing: Listing | None = None
     """The catalogue's entry, which also prices audio, images, searches and requests."""
     needs_listing: bool = False
+    """Even for plain tokens, `bands` do not tell all."""
+    by_tokens: bool = True
+    premium: float = 1
+    """A regional host's factor, which `bands` have already."""
+    per_call: float | None = None
+    """The user's own dollars for each call, which stand for all that is not tokens."""
 
-    def cost(self, usage: Usage, units: Mapping[str, int] | None = None) -> float | None:
-        """`units` are further billed amounts under genai-prices' names, such as `web_searches`."""
-        if usage.input_tokens is None or usage.partial:
-            return None
+    def cost(self, usage: Usage, units: Units | None = None) -> float | None:
+        dollars, is_whole = self.reckon(usage, units)
+        return dollars if is_whole else None
+
+    def reckon(self, usage: Usage, units: Units | None = None) -> Reckoning:
+        if not self.by_tokens:
+            if self.per_call is not None:
+                return self.per_call, True
+        elif usage.input_tokens is None or usage.partial:
+            return _UNKNOWN
         rates = self.bands[0][1]
         if len(self.bands) > 1:
-            rates = next(rates for start, rates in self.bands if usage.input_tokens > start)
-        cost = rates.cost(usage, units.get(CACHE_WRITE_1H, 0) if units else 0)
-        if cost is not None and self.listing is not None:
-            if self.needs_listing or (units and units.keys() != {CACHE_WRITE_1H}):
-                return self._listed_cost(usage, units or {})
-        return cost
-
-    def _listed_cost(self, usage: Usage, units: Mapping[str, int]) -> float | None:
-        from genai_prices import Usage as ListedUsage
-
-        counts = {
-            "input_tokens": usage.input_tokens,
-            "output_tokens": usage.output_tokens,
-            "cache_read_tokens": usage.cache_read_tokens,
-            "cache_write_tokens": usage.cache_write_tokens,
-            "output_reasoning_tokens": usage.reasoning_tokens,
-        }
+            rates = next(rates for start, rates in self.bands if (usage.input_tokens or 0) > start)
+        dollars = round(rates.cost(usage, units) + (self.per_call or 0), 12)
+        if not (units or self.needs_listing):
+            return dollars, True
         try:
-            return float(self.listing.calc_price(ListedUsage(**counts, **units))["total_price"])
+            return self._with_units(dollars, rates, usage, units or {})
         except ValueError:  # the parts overlap in a way that the reply does not spell out
-            return None
+            pass
+        except Exception as error:
+            contain("pricing a call with genai-prices", error)
+        return dollars if self.by_tokens else None, False
+
+    def _with_units(self, dollars: float, rates: _Rates, usage: Usage, units: Units) -> Reckoning:
+        rated = {unit: amount for unit, amount in units.items() if self._has_rate(unit, rates)}
+        is_whole = all(unit in rated or not amount for unit, amount in units.items())
+        if self.listing and (self.needs_listing or rated.keys() - rates.long_writes.keys()):
+            dollars = round(self.listing.cost(usage, rated, self.premium), 12)
+        if not (self.by_tokens or dollars) and all(map(is_tokens, rated)):
+            return _UNKNOWN  # billed by the hour or the page, which the reply does not tell
+        return dollars, is_whole
+
+    def _has_rate(self, unit: str, rates: _Rates) -> bool:
+        if is_tokens(unit):
+            return unit in rates.long_writes or is_modality(unit)
+        return self.listing.has_rate(unit) if self.listing else self.per_call is not None
 
 
-_FREE = Price(((-1, _Rates(0.0, 0.0, 0.0, 0.0, 0.0)),))
+_FREE = Price(per_call=0.0, by_tokens=False)
 
 
 class PriceBook:
-    """The user's own prices by model, with the catalogue behind them."""
+    """The user's own prices by model or operation, with the catalogue behind them."""
 
     def __init__(self, prices: Mapping[str, Mapping[str, float]] | None = None) -> None:
         self._own = {
@@ -136,7 +137,11 @@ class PriceBook:
         }
 
     def find(
-        self, provider: str | None, *models: str | None, conditions: Conditions = ()
+        self,
+        provider: str | None,
+        *models: str | None,
+        conditions: Conditions = (),
+        address: str | None = None,
     ) -> Price | None:
         """The price of the first of `models` that has one; the user's own prices come first."""
         for model in models:
@@ -144,8 +149,15 @@ class PriceBook:
                 return self._own[model]
         period = int(time.time()) // _PRICE_PERIOD_SECONDS
         for model in models:
-            if model and (price := _listed_price(provider, model, conditions, period)):
+            if model and (price := _listed_price(provider, model, conditions, address, period)):
                 return price
+        return None
+
+    def find_per_call(self, *names: str | None) -> Price | None:
+        """For a call that will not say what it spent: the first of `names` with a `per_call`."""
+        for name in names:
+            if name in self._own and (dollars := self._own[name].per_call) is not None:
+                return Price(per_call=dollars, by_tokens=False)
         return None
 
     def cost(
@@ -155,26 +167,64 @@ class PriceBook:
         models: Iterable[object],
         *,
         stated: Any = None,
-        units: Mapping[str, int] | None = None,
-        conditions: Conditions = (),
+        address: str | None = None,
     ) -> float | None:
         """What one call cost: the `stated` sum if it is one, else `usage` at the model's price."""
-        if type(stated) in (int, float) and 0 <= stated < math.inf:
-            return float(stated)
-        if usage.partial:
-            return None
+        if (dollars := stated_sum(stated)) is not None:
+            return dollars
         named = [model for model in models if type(model) is str]
-        price = self.find(provider, *named, conditions=conditions)
-        return price.cost(usage, units) if price else None
+        price = self.find(provider, *named, address=address)
+        dollars, is_whole = self.reckon(price, usage, None, provider, (), address)
+        return dollars if is_whole else None
+
+    def reckon(
+        self,
+        price: Price | None,
+        usage: Usage,
+        units: Units | None,
+        provider: str | None,
+        conditions: Conditions,
+        address: str | None,
+    ) -> Reckoning:
+        """A call at its `price`, but for the shares of it that other models took."""
+        if price is None:
+            return _UNKNOWN
+        if not isinstance(usage, SummedUsage) or usage.partial:
+            return price.reckon(usage, units)
+        # What no share accounts for is billed once, as is the fee for a call.
+        rest = {
+            unit: max(0, amount - sum(share.units.get(unit, 0) for share in usage.shares))
+            for unit, amount in (units or {}).items()
+        }
+        parts = [price.reckon(Usage(0, 0), rest)]
+        fee = price.cost(Usage(0, 0)) or 0
+        is_whole = not any(amount and is_tokens(unit) for unit, amount in rest.items())
+        for model, counts, its_units in usage.shares:
+            own = price
+            if model is not None:
+                # A tier is that of the model asked for, and another may have only its usual one.
+                found = self.find(provider, model, conditions=conditions, address=address)
+                is_whole &= found is not None
+                own = found or self.find(provider, model, address=address) or _FREE
+            dollars, is_priced = own.reckon(counts, its_units)
+            parts.append((dollars and dollars - fee * (own is price), is_priced))
+        dollars = round(sum(dollars or 0 for dollars, _ in parts), 12)
+        return dollars, is_whole and all(is_priced for _, is_priced in parts)
+
+
+def stated_sum(stated: Any) -> float | None:
+    """What a reply gives as its cost, if that can be dollars."""
+    return float(stated) if type(stated) in (int, float) and 0 <= stated < math.inf else None
 
 
 def own_price(rates: Mapping[str, float], argument: str) -> Price:
     """A price from the user's `rates`. An error says that they were given as `argument`."""
-    allowed = [f"{name}_per_million" for name in _RATE_NAMES]
-    if not isinstance(rates, Mapping) or not set(allowed[:2]) <= rates.keys() <= set(allowed):
+    allowed = [*(f"{name}_per_million" for name in _RATE_NAMES), _PER_CALL]
+    named = set(rates) if isinstance(rates, Mapping) else set()
+    if named != {_PER_CALL} and not set(allowed[:2]) <= named <= set(allowed):
         raise ValueError(
             f"{argument} needs {' and '.join(allowed[:2])}, "
-            f"and may have {', '.join(allowed[2:])}; got {rates!r}"
+            f"and may have {', '.join(allowed[2:])}; or it has {_PER_CALL} alone; got {rates!r}"
         )
     given: dict[str, float] = {}
     for name, rate in rates.items():
@@ -185,86 +235,35 @@ def own_price(rates: Mapping[str, float], argument: str) -> Price:
         ):
             raise ValueError(f"{argument}[{name!r}] must be 0 or more dollars, not {rate!r}")
         given[name.removesuffix("_per_million")] = float(rate)
-    return Price(((-1, _Rates.from_given(given)),))
+    per_call = given.pop(_PER_CALL, None)
+    return Price(((-1, _Rates.from_given(given)),), by_tokens=bool(given), per_call=per_call)
 
 
 @lru_cache(maxsize=512)
 def _listed_price(
-    provider: str | None, model: str, conditions: Conditions, period: int
+    provider: str | None, model: str, conditions: Conditions, address: str | None, period: int
 ) -> Price | None:
     if provider_named(provider or model.partition("/")[0]) == "ollama":  # the user's own machine
-        return None if model.endswith("cloud") else _FREE
-    entry = _catalogue_entry(provider, model)
-    if entry is None:
-        return None
-    special = {key: value for key, value in conditions if value not in _STANDARD_TIERS}
+        return None if model.endswith("cloud") else Price()
     now = datetime.fromtimestamp(period * _PRICE_PERIOD_SECONDS, UTC)
-    variants = [
-        variant.when
-        for variant in entry.price_variants or ()
-        if variant.constraint is None or variant.constraint.active(now)
-    ]
-    if not all(any(when.get(key) == value for when in variants) for key, value in special.items()):
-        return None  # the standard rate would be a wrong answer
-    listing = entry.get_prices(now, special)
-    listed = {key: rate for key, rate in vars(listing).items() if rate is not None}
-    if listed and "input_mtok" not in listed:
-        return None  # billed by the hour or the page, which tokens do not tell
-    rates = {name: listed[f"{name}_mtok"] for name in _RATE_NAMES if f"{name}_mtok" in listed}
-    starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
+    try:
+        listing = find_listing(provider, model, conditions, now)
+        return _price_of(listing, premium_at(address, model)) if listing else None
+    except Exception as error:  # a later version may have changed anything
+        contain("reading a price from genai-prices", error)
+        return None
+
+
+def _price_of(listing: Listing, premium: float) -> Price:
+    """Our arithmetic stands in for the catalogue's, which is slow, only where the two agree."""
     bands = tuple(
-        (start, _Rates.from_given({name: _rate_above(rate, start) for name, rate in rates.items()}))
-        for start in sorted({-1, *starts}, reverse=True)
+        (start, _Rates.from_given(rates, premium)) for start, rates in listing.bands(_RATE_NAMES)
     )
-    return Price(bands, listing, "requests_kcount" in listed or "output_reasoning_mtok" in listed)
-
-
-def _rate_above(rate: Any, start: int) -> float:
-    reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= start]
-    return float(reached[-1] if reached else getattr(rate, "base", rate))
-
-
-def provider_named(name: str) -> str:
-    """The standard name of a provider that a library calls `name`."""
-    # litellm has "vertex_ai-language-models", "vertex_ai-anthropic_models" and more.
-    return "gcp.vertex_ai" if name.startswith("vertex_ai") else _NAMES.get(name, name)
-
-
-def _catalogue_entry(provider: str | None, model: str) -> Any:
-    from genai_prices.data_snapshot import get_snapshot
-
-    for seller, name in _listings_to_try(provider and provider_named(provider), model):
-        with suppress(LookupError):
-            seller = _CATALOGUE_IDS.get(seller, seller) if seller else None
-            return get_snapshot().find_provider_model(name, None, seller, None)[1]
-    return None
-
-
-def _listings_to_try(provider: str | None, model: str) -> Iterator[tuple[str | None, str]]:
-    """Sellers, and their names for the model, the most exact first."""
-    if provider is None and _BEDROCK_MODELS.match(model):
-        provider = "aws.bedrock"
-    prefix, _, rest = model.partition("/")
-    if rest and provider in (None, "openai"):  # a gateway's "anthropic/claude-sonnet-4-5"
-        if (seller := provider_named(prefix)) in _PROVIDERS or _CLOSED_MODELS.match(rest):
-            # A server of one's own names open models after their makers in the same way.
-            if provider is None or _CLOSED_MODELS.match(rest):
-                yield from _listings_to_try(seller, rest)
-        elif provider is None:
-            yield seller, rest
-    yield provider, model
-    # Without a resource's path or a route, and with Vertex's "@" and Azure's "35" respelled.
-    bare = model.rpartition("/")[2].replace("@", "-").replace("gpt-35", "gpt-3.5")
-    if provider == "openrouter":
-        yield provider, re.sub(r":(nitro|floor|online|exacto)$", "", model)
-    elif provider != "openai" and provider is not None:
-        yield provider, bare
-    if provider == "fireworks":
-        yield provider, f"accounts/fireworks/models/{bare}"
-    if provider == "aws.bedrock":  # whose prices differ from the makers'
-        yield provider, re.sub(r"^(us|eu|apac|au|jp|ca|us-gov)\.", "", bare)
-    elif _CLOSED_MODELS.match(bare):
-        yield None, bare
+    listed = [listing.cost(usage, {}, premium) for usage in _TRIAL_CALLS]
+    ours = [Price(bands).cost(usage) or 0 for usage in _TRIAL_CALLS]
+    by_tokens = listed[0] != listed[1] or listing.has_free_input
+    agrees = by_tokens and all(map(math.isclose, listed, ours))
+    return Price(bands, listing, not agrees, by_tokens, premium)
 
 
 CATALOGUE = PriceBook()

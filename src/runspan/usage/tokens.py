@@ -1,14 +1,15 @@
 """Token counts, of one call or of a whole run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import astuple, dataclass
+from typing import Any, NamedTuple
 
 from runspan import conventions as names
 from runspan.spans import Attributes
 
 ASSUMED_TOKENS = 1000
 """Each way, for a call that reports no count and shows no text to estimate one from."""
+_WITHOUT_OUTPUT = (names.EMBEDDINGS, names.RERANK, names.OCR, names.CLASSIFICATION, names.DECISION)
 
 
 @dataclass(slots=True)
@@ -38,8 +39,8 @@ class Usage:
         )
 
     def of_one_call(self, operation: object = names.CHAT) -> "Usage":
-        """These counts, marked `partial` if one is missing. An embedding has no output."""
-        lacks_output = self.output_tokens is None and operation != names.EMBEDDINGS
+        """These counts, marked `partial` if one is missing. Some operations have no output."""
+        lacks_output = self.output_tokens is None and operation not in _WITHOUT_OUTPUT
         self.partial |= self.input_tokens is None or lacks_output
         return self
 
@@ -126,6 +127,26 @@ class Usage:
             count(written),
             count(outputs.get("reasoning_tokens")),
         )
+
+
+class Share(NamedTuple):
+    """One model's turn within a call, which has its own rates and its own size of prompt."""
+
+    model: str | None
+    """None for the call's own."""
+    usage: Usage
+    units: Mapping[str, float]
+
+
+@dataclass(slots=True)
+class SummedUsage(Usage):
+    """The counts of a call in which a server asked a model more than once, or several models."""
+
+    shares: tuple[Share, ...] = ()
+
+    @classmethod
+    def of(cls, *shares: Share) -> "SummedUsage":
+        return cls(*astuple(sum((share.usage for share in shares), Usage())), shares)  # type: ignore[call-arg]
 
 
 def count(value: object) -> int | None:

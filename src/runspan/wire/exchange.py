@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from runspan import conventions as names
-from runspan.usage.prices import Conditions
 from runspan.usage.tokens import ASSUMED_TOKENS, Usage, as_dict, as_list, positive_counts
+from runspan.usage.units import Conditions, Units
 from runspan.wire import shapes
 from runspan.wire.shapes import Message, Part
 
@@ -116,8 +116,8 @@ class Exchange:
     response_model: object = None
     usage: Usage | None = None
     """For a stream, set it only once the counts are final, or else mark it `partial`."""
-    billed_units: Mapping[str, int] | None = None
-    """Further billed amounts under genai-prices' names: `cache_write_1h_tokens`, `web_searches`."""
+    billed_units: Units | None = None
+    """Billed amounts beside `usage`, as `web_searches`, or in its place, as `audio_seconds`."""
     billed_under: Conditions = ()
     """What the reply says that it was billed under, such as its service tier."""
     reported_cost: object = None
