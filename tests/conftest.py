@@ -26,6 +26,8 @@ for variable in [name for name in os.environ if name.startswith("OTEL_") or "API
     del os.environ[variable]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
+    HF_ENDPOINT="http://127.0.0.1:1",
+    HF_HUB_DISABLE_TELEMETRY="1",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
     LITELLM_OFFLINE_MODE="true",
     LANGSMITH_TRACING="false",

@@ -14,8 +14,8 @@ from opentelemetry.trace import SpanContext, StatusCode
 
 import runspan
 from runspan.devtools import open_source, open_text
+from tests.support.forms import GPT
 from tests.support.model_server import USAGE, Reply, chat_completion, chat_stream
-from tests.support.provider_forms import GPT
 from tests.support.secrets import PASSWORD
 
 TRACE, CALLER = "ab" * 16, "cd" * 8

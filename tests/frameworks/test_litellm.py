@@ -8,8 +8,8 @@ from litellm import completion as imported_before_init
 
 import runspan
 from tests.support import provider_replies as replies
+from tests.support.forms import MESSAGES, QUESTION, chunks, settled
 from tests.support.model_server import USAGE, Reply, chat_completion, chat_stream
-from tests.support.provider_forms import MESSAGES, QUESTION, chunks, settled
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 AWS = {

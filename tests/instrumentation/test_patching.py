@@ -19,8 +19,9 @@ import runspan
 from runspan.recording.model_call import ModelCall
 from tests.conftest import Backend
 from tests.support import provider_replies as replies
+from tests.support.forms import GPT
 from tests.support.model_server import chat_stream
-from tests.support.provider_forms import FORMS, GPT
+from tests.support.provider_forms import FORMS
 
 CHAT = FORMS["OpenAI chat.completions create"]
 

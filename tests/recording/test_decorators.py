@@ -15,7 +15,7 @@ import pytest
 import trio
 
 import runspan
-from tests.support.provider_forms import GPT
+from tests.support.forms import GPT
 
 both = pytest.mark.parametrize("decorate", [runspan.tool, runspan.run("job")], ids=["tool", "run"])
 

@@ -16,8 +16,8 @@ from runspan.devtools import open_source
 from runspan.recording import run_state
 from tests.conftest import Backend
 from tests.support.agent_scene import Spans, limited
+from tests.support.forms import GPT
 from tests.support.model_server import chat_stream
-from tests.support.provider_forms import GPT
 from tests.support.secrets import PASSWORD
 
 PROMPT, REPLY = "Where is my parcel", "Zanzibar"

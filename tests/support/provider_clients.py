@@ -3,7 +3,7 @@
 import functools
 import ssl
 
-_NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading them is most of a test's time
+NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading them is most of a test's time
 _AWS = {"aws_access_key": "testing", "aws_secret_key": "testing", "aws_region": "us-east-1"}
 _OPTIONS = {
     "AzureOpenAI": {"api_key": "x", "api_version": "2025-04-01-preview"},
@@ -18,7 +18,7 @@ def stainless(name, url, asynchronous=False, **options):
         __import__("openai" if "OpenAI" in name else "anthropic"),
         "Async" * asynchronous,
     )
-    http = getattr(package, f"Default{prefix}HttpxClient")(verify=_NO_CERTIFICATES)
+    http = getattr(package, f"Default{prefix}HttpxClient")(verify=NO_CERTIFICATES)
     defaults = {"base_url": url, "max_retries": 0, "http_client": http}
     return getattr(package, prefix + name)(
         **defaults | _OPTIONS.get(name, {"api_key": "x"}) | options
@@ -29,11 +29,11 @@ def gemini(url, vertex=False, api_key="x", **http_options):
     from google import genai
     from google.oauth2.credentials import Credentials
 
-    quick = {"verify": _NO_CERTIFICATES}
+    quick = {"verify": NO_CERTIFICATES}
     http = {
         "base_url": url,
         "client_args": quick,
-        "async_client_args": quick | {"ssl": _NO_CERTIFICATES},
+        "async_client_args": quick | {"ssl": NO_CERTIFICATES},
     }
     if not vertex:
         return genai.Client(vertexai=False, api_key=api_key, http_options=http | http_options)
@@ -59,4 +59,4 @@ def ollama(url, asynchronous=False, **options):
     import ollama
 
     client = ollama.AsyncClient if asynchronous else ollama.Client
-    return client(url, verify=_NO_CERTIFICATES, **options)
+    return client(url, verify=NO_CERTIFICATES, **options)

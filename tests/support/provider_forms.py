@@ -1,22 +1,31 @@
 """Every way of calling every client, each written once for the sync and the async client."""
 
 import asyncio
-import inspect
 import json
-from collections.abc import Callable
-from contextlib import AsyncExitStack
 from functools import partial
-from operator import attrgetter
-from typing import Any, NamedTuple
 
 import runspan
 from tests.support import provider_clients as clients
 from tests.support import provider_replies as replies
+from tests.support.forms import (
+    GPT,
+    MESSAGES,
+    QUESTION,
+    Form,
+    asking,
+    body,
+    chunks,
+    connected,
+    parsed,
+    part,
+    proxied,
+    raw_body,
+    whole,
+    within,
+)
+from tests.support.http_forms import HTTP_FORMS
 from tests.support.model_server import chat_completion, chat_stream
 
-QUESTION = "my private question"
-MESSAGES = [{"role": "user", "content": QUESTION}]
-GPT = {"model": "gpt-4o-mini", "messages": MESSAGES}
 CLAUDE = {"model": replies.CLAUDE, "messages": MESSAGES, "max_tokens": 64}
 GEMINI = {"model": "gemini-2.5-flash", "contents": QUESTION}
 LLAMA = {"model": "llama3.2", "messages": MESSAGES}
@@ -28,73 +37,6 @@ INVOKE = {
     "modelId": "global.anthropic.claude-sonnet-4-5-20250929-v1:0",
     "body": json.dumps({"anthropic_version": "bedrock-2023-05-31", "messages": MESSAGES}),
 }
-
-
-class Form(NamedTuple):
-    provider: str
-    connect: Callable[[str], Any]
-    ask: Callable[[Any], Any]
-    """Takes the client, and makes the call."""
-    reply: Any
-    read: Callable[[Any], Any]
-    """A coroutine function that uses up what `ask` gave, and returns all that it saw."""
-    tokens: tuple = (100, 20)
-
-    async def use(self, client):
-        return await self.read(await settled(self.ask(client)))
-
-    def call(self, url):
-        return asyncio.run(self.use(self.connect(url)))
-
-
-async def settled(value):
-    return await value if inspect.isawaitable(value) else value
-
-
-async def whole(result):
-    return [result]
-
-
-async def chunks(stream):
-    if hasattr(stream, "__aiter__"):
-        return [type(stream), *[chunk async for chunk in stream]]
-    return [type(stream), *stream]
-
-
-async def parsed(read, raw):
-    return [type(raw), raw.headers["content-type"], *await read(await settled(raw.parse()))]
-
-
-async def within(read, manager):
-    async with AsyncExitStack() as stack:
-        if hasattr(manager, "__aenter__"):
-            return await read(await stack.enter_async_context(manager))
-        return await read(stack.enter_context(manager))
-
-
-async def part(name, read, source):
-    found = source[name] if isinstance(source, dict) else getattr(source, name)
-    return await read(await settled(found()) if inspect.ismethod(found) else found)
-
-
-async def body(result):
-    return [type(result["body"]), result["body"].read()]
-
-
-async def raw_body(result):
-    with result["body"] as raw:
-        return [type(raw), raw.read()]
-
-
-async def proxied(response):
-    http = response.http_response
-    is_async = inspect.iscoroutinefunction(response.close)
-    _, *pieces = await chunks(http.aiter_raw() if is_async else http.iter_raw())
-    return [b"".join(pieces)]
-
-
-def asking(method, request, **more):
-    return lambda client: attrgetter(method)(client)(**request, **more)
 
 
 def _stainless_forms(resource, request, reply, stream, helpers=()):
@@ -193,7 +135,9 @@ def _gemini(asynchronous):
 
 
 def _ollama(asynchronous):
-    form = partial(Form, "ollama", partial(clients.ollama, asynchronous=asynchronous))
+    form = partial(
+        Form, "ollama", partial(clients.ollama, asynchronous=asynchronous), error_type="429"
+    )
     for method, request in (
         ("chat", LLAMA),
         ("generate", {"model": "llama3.2", "prompt": QUESTION}),
@@ -229,12 +173,16 @@ def _boto3():
     }
 
 
-FORMS = _boto3() | {
-    name + " async" * asynchronous: form
-    for family in (_stainless, _gemini, _ollama)
-    for asynchronous in (False, True)
-    for name, form in family(asynchronous)
-}
+FORMS = (
+    _boto3()
+    | HTTP_FORMS
+    | {
+        name + " async" * asynchronous: form
+        for family in (_stainless, _gemini, _ollama)
+        for asynchronous in (False, True)
+        for name, form in family(asynchronous)
+    }
+)
 
 
 def forms_named(*endings):
@@ -242,12 +190,18 @@ def forms_named(*endings):
 
 
 CHANGING_HEADERS = {"x-amz-date", "authorization", "amz-sdk-invocation-id", "amz-sdk-request"}
+CHANGING_HEADERS |= {"x-ms-client-request-id", "x-amzn-trace-id"}
 
 
 def comparable(value):
     if hasattr(value, "model_dump"):
         return type(value), value.model_dump(exclude={"sdk_http_response"}, warnings=False)
     return type(value), value
+
+
+def boundary(headers):
+    """The random text between the parts of a form."""
+    return headers.get("content-type", "").partition("boundary=")[2]
 
 
 def both_ways(form, server):
@@ -262,9 +216,9 @@ def both_ways(form, server):
         return seen, [
             (
                 path,
-                body,
+                body.replace(boundary(headers).encode(), b""),
                 {
-                    k: v
+                    k: v.replace(boundary(headers), "")
                     for k, v in headers.items()
                     if k not in CHANGING_HEADERS and "idempot" not in k
                 },
@@ -273,7 +227,10 @@ def both_ways(form, server):
         ]
 
     async def compare():
-        client = form.connect(server.url)  # built before init()
+        async with connected(form, server.url) as client:  # built before init()
+            return await compare_on(client)
+
+    async def compare_on(client):
         untraced = await outcome(client)
         runspan.init(exporters=[])
         with runspan.run("test") as run:

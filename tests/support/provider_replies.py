@@ -8,7 +8,7 @@ import json
 import struct
 import zlib
 
-from tests.support.model_server import USAGE, Reply, chat_stream, event_stream
+from tests.support.model_server import USAGE, Reply, chat_completion, chat_stream, event_stream
 
 WORDS = ("Hel", "lo")
 CLAUDE = "claude-sonnet-4-5"
@@ -195,3 +195,51 @@ def ollama_stream(words=WORDS, calls=()):
     early = [ollama("", calls, False)] if calls else [ollama(word, done=False) for word in words]
     lines = [json.dumps(chunk).encode() + b"\n" for chunk in [*early, ollama("")]]
     return Reply(lines, 200, {"content-type": "application/x-ndjson"})
+
+
+COHERE_BILL = {"billed_units": TOKENS, "tokens": {"input_tokens": 600, "output_tokens": 22}}
+
+
+def cohere(calls=()):
+    said = {"role": "assistant", "content": [{"type": "text", "text": "Hello"}]}
+    if calls:
+        called = chat_completion(tool_calls=calls)["choices"][0]["message"]["tool_calls"]
+        said = {"role": "assistant", "tool_calls": called}
+    reason = "TOOL_CALL" if calls else "COMPLETE"
+    return {"id": "c1", "finish_reason": reason, "message": said, "usage": COHERE_BILL}
+
+
+def cohere_stream(words=WORDS, calls=()):
+    def event(kind, index=0, **said):
+        return {"type": kind, "index": index, "delta": {"message": said}}
+
+    events = [event("message-start", role="assistant", content=[], tool_calls=[]) | {"id": "c1"}]
+    for index, (name, arguments) in enumerate(calls):
+        start = {"id": f"call_{index}", "type": "function", "function": {"name": name}}
+        events.append(event("tool-call-start", index, tool_calls=start))
+        for piece in fragments(arguments):
+            more = {"function": {"arguments": piece}}
+            events.append(event("tool-call-delta", index, tool_calls=more))
+    for word in () if calls else words:
+        events.append(event("content-delta", content={"text": word}))
+    end = {"finish_reason": cohere(calls)["finish_reason"], "usage": COHERE_BILL}
+    return event_stream([*events, {"type": "message-end", "delta": end}], named=True)
+
+
+def older_cohere():
+    return {
+        "text": "Hello",
+        "generation_id": "g1",
+        "finish_reason": "COMPLETE",
+        "meta": COHERE_BILL,
+    }
+
+
+def older_cohere_stream():
+    events = [{"event_type": "stream-start", "generation_id": "g1"}]
+    events += [{"event_type": "text-generation", "text": word} for word in WORDS]
+    events += [
+        {"event_type": "stream-end", "finish_reason": "COMPLETE", "response": older_cohere()}
+    ]
+    lines = [json.dumps(event).encode() + b"\n" for event in events]
+    return Reply(lines, 200, {"content-type": "application/stream+json"})

@@ -98,6 +98,8 @@ def observing(applies: Callable[[Any], bool], observe: Callable[..., Any]) -> Wr
 
 
 in_request = functools.partial(observing, is_request)
+leaving_to_inner = Reader(lambda call, _: call.follow_inner())
+"""For a client's call whose reply is read by the HTTP client below it."""
 
 
 def adapting(change: Callable[..., Any]) -> Wrap:

@@ -45,6 +45,7 @@ class Integration:
     trigger: str
     source: str
     listed_in: str = "PATCHES"
+    """A list, or a function that makes one for the module `trigger`."""
 
 
 _lock = fork_safe_lock()
@@ -84,8 +85,13 @@ def uninstall() -> None:
                 del _sites[site]
 
 
-def is_installed() -> bool:
-    return bool(_wanted)
+def install_new(integrations: Iterable[Integration]) -> None:
+    if new := [each for each in integrations if each not in _wanted]:
+        install(new)
+
+
+def is_installed(integration: Integration | None = None) -> bool:
+    return bool(_wanted) if integration is None else integration in _wanted
 
 
 def repair() -> None:
@@ -118,7 +124,7 @@ def _apply(integration: Integration, _module: ModuleType | None = None) -> None:
     if integration not in _wanted:
         return
     try:
-        patches = getattr(import_module(integration.source), integration.listed_in)
+        patches = _patches_of(integration)
     except Exception as error:  # this runs inside the user's import statement
         contain(f"instrumenting {integration.name}", error)
         return
@@ -139,6 +145,12 @@ def _apply(integration: Integration, _module: ModuleType | None = None) -> None:
             f"this version of {integration.name} has no {', '.join(absent)}; "
             "the rest is traced, but limits and masking may miss what goes through there"
         )
+
+
+@functools.cache
+def _patches_of(integration: Integration) -> Any:
+    listed = getattr(import_module(integration.source), integration.listed_in)
+    return listed(integration.trigger) if callable(listed) else listed
 
 
 def _should_have(integration: Integration, patch: Patch) -> bool:

@@ -1,9 +1,13 @@
 """Everything that `instrument()` patches, and the import that sets each off."""
 
+import sys
+from functools import lru_cache
+
 from runspan.budget.limits import RunLimits
 from runspan.instrumentation import patching
 from runspan.instrumentation.clients import CLIENTS
 from runspan.instrumentation.frameworks import FRAMEWORKS
+from runspan.instrumentation.http import HTTP_CLIENTS
 from runspan.instrumentation.patching import Integration
 from runspan.recording import context
 
@@ -13,11 +17,25 @@ OPENTELEMETRY = (
     Integration("opentelemetry-sdk", "opentelemetry.sdk.trace", f"{_HERE}.stand_in", "SDK_PATCHES"),
 )
 PLUMBING = (Integration("threads", "threading", f"{_HERE}.threads"), *OPENTELEMETRY)
-INTEGRATIONS = (*PLUMBING, *CLIENTS, *FRAMEWORKS)
+INTEGRATIONS = (*PLUMBING, *CLIENTS, *HTTP_CLIENTS, *FRAMEWORKS)
 
 
 def prepare_for_run(limits: RunLimits | None) -> None:
     """Put patches in place, or limits would stop nothing. `init()` makes its own choice."""
     if limits is not None and context.default_tracer is None and not patching.is_installed():
         patching.install(INTEGRATIONS)
+    if limits is not None and patching.is_installed(HTTP_CLIENTS[0]):
+        patching.install_new(_other_stainless_sdks(len(sys.modules)))
     patching.repair()
+
+
+@lru_cache(maxsize=1)
+def _other_stainless_sdks(_module_count: int) -> list[Integration]:
+    """The generated SDKs that have been imported. Each would retry a refusal, and then wrap it."""
+    known = {each.trigger for each in CLIENTS}
+    return [
+        Integration(name.partition(".")[0], name, f"{_HERE}.stainless", "refusal_patches")
+        for name in list(sys.modules)
+        if name.endswith("._base_client") and name.rpartition(".")[0] not in known
+        if hasattr(sys.modules[name], "AsyncAPIClient")
+    ]

@@ -35,11 +35,11 @@ def reading(document: Callable[[ModelCall, Any], dict[str, Any] | None]) -> Read
     return Reader(result, item)
 
 
-def _relay(source: Any, _begin: object) -> Iterator[Any]:
+def _relay(source: Any, _call: ModelCall) -> Iterator[Any]:
     yield from source
 
 
-async def _arelay(source: Any, _begin: object) -> AsyncIterator[Any]:
+async def _arelay(source: Any, _call: ModelCall) -> AsyncIterator[Any]:
     async with aclosing(source):
         with suppress(StopAsyncIteration):
             yield await first_step(source)
@@ -48,18 +48,13 @@ async def _arelay(source: Any, _begin: object) -> AsyncIterator[Any]:
 
 
 _follow, _afollow = (
-    traced(relay, lambda args, _: args[1](), even_when_idle=True) for relay in (_relay, _arelay)
+    traced(relay, lambda args, _: args[1], even_when_idle=True) for relay in (_relay, _arelay)
 )
-
-
-def follow_lazily(source: Any, begin: Callable[[], ModelCall | None]) -> Any:
-    """For a generator that sends its request only when it is first read."""
-    return (_afollow if inspect.isasyncgen(source) else _follow)(source, begin)
 
 
 def follow(source: Any, call: ModelCall) -> Any:
     """For a generator over a reply that has begun to arrive."""
-    followed = follow_lazily(source, lambda: call)
+    followed = (_afollow if inspect.isasyncgen(source) else _follow)(source, call)
     end_with(followed, call)
     return followed
 

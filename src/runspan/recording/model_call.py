@@ -107,8 +107,8 @@ class ModelCall(BilledCall):
         """A layer's retries are one call; a further request after an answer is another."""
         return self.inner is None or (self.inner.ended and self.inner.failed_ns > 0)
 
-    def _outermost(self) -> ModelCall:
-        return self if self._layer is None else self._layer._outermost()
+    def outermost(self) -> ModelCall:
+        return self if self._layer is None else self._layer.outermost()
 
     def follow_inner(self) -> bool:
         """If the request within is a stream still to be read, last as long as it does."""
@@ -141,7 +141,7 @@ class ModelCall(BilledCall):
 
     def note_retry(self, waited_from_ns: int) -> None:
         """An attempt failed with `retry_status`, and the SDK has waited since `waited_from_ns`."""
-        call = self._outermost()
+        call = self.outermost()
         details: Attributes = {names.RETRY_WAIT: round((time.time_ns() - waited_from_ns) / 1e9, 3)}
         if self.retry_status is not None:
             details[names.HTTP_STATUS] = self.retry_status
@@ -157,17 +157,18 @@ class ModelCall(BilledCall):
     def end(
         self, error: BaseException | None = None, *, interrupted: bool = False, end_ns: int = 0
     ) -> None:
-        self._catch_up()
-        self.failed_ns = 0 if error is None and not self.ended else self.failed_ns
+        self.catch_up()
+        if error is None and not (self.ended or names.HTTP_STATUS in self.attributes):
+            self.failed_ns = 0
         if interrupted and self.streaming and not end_ns:
             interrupted, end_ns = not self._is_complete(), self._last_chunk_ns()
         super().end(error, interrupted=interrupted, end_ns=end_ns)
         if self._layer is not None and self._layer._ends_with_inner:
             self._layer.end(error, interrupted=interrupted, end_ns=end_ns)
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         if self.inner is not None:
-            self.inner._catch_up()
+            self.inner.catch_up()
         while (catch_up := self.exchange.catch_up) is not None:
             self.exchange.catch_up = None
             try:
@@ -191,7 +192,7 @@ class ModelCall(BilledCall):
 
     def _remember_key(self) -> None:
         if isinstance(self.api_key, str) and len(self.api_key) >= _SHORTEST_REAL_KEY:
-            remember_secret(self._outermost().known_secrets, self.api_key)
+            remember_secret(self.outermost().known_secrets, self.api_key)
 
     def _absorb(self, inner: ModelCall) -> None:
         self._ends_with_inner = False
@@ -249,7 +250,7 @@ class ModelCall(BilledCall):
         if (charge := self.charge) is not None:
             attributes |= charge.usage.to_attributes()
             if charge.cost_usd is not None:
-                attributes[names.COST_USD] = float(charge.cost_usd)
+                attributes[names.COST_USD] = attributes[names.BACKEND_COST] = float(charge.cost_usd)
         attributes |= reply_attributes(exchange, self.cleaner)
         if exchange.error is not None:
             self.fail(*exchange.error)
@@ -267,5 +268,5 @@ class ModelCall(BilledCall):
 
 
 def is_request(step: object) -> bool:
-    """Whether `step` is a request that an SDK is making."""
+    """Whether `step` is a request that is being made."""
     return isinstance(step, ModelCall) and step.vantage is Vantage.WIRE and not step.ended

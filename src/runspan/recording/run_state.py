@@ -58,6 +58,8 @@ class RunState:
         """Values seen under secret names, to be masked wherever else they turn up."""
         self.attributes: Attributes = {names.RUN_ID: run_id}
         """Those that every span of the run has."""
+        self.before_end: set[Callable[[], None]] = set()
+        """Ends the calls that last no longer than the run."""
         self.baggage = {}
         if parent is not None:
             self.scope, self.baggage = parent.scope, parent.baggage
@@ -86,6 +88,8 @@ class RunState:
     def close(self) -> Attributes:
         """End the run. Returns its totals, for its span."""
         process.run_deferred()
+        for end in tuple(self.before_end):
+            end()
         self.ended, attributes = True, self.ledger.totals.to_attributes()
         if self.gathered > MAX_GATHERED_SPANS:
             attributes[names.RUN_DROPPED_SPANS] = self.gathered - MAX_GATHERED_SPANS

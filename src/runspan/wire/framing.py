@@ -1,12 +1,15 @@
 """Turns the bytes of a reply into the JSON objects that an exchange reads."""
 
 import base64
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import orjson
 
+from runspan import conventions as names
+from runspan.usage.tokens import as_dict, as_list
 from runspan.wire.exchange import Exchange
 
 MAX_BUFFERED_BYTES = 64 * 2**20
@@ -14,13 +17,24 @@ _MAX_SKIMMED_BYTES = 2**16
 _NEWLINE = ord("\n")
 
 
+class ReadsHeaders(Exchange):
+    """A format that learns something from the headers of a successful reply."""
+
+    def read_headers(self, headers: Mapping[str, str]) -> None:
+        """`headers` answers to names in lower case."""
+
+
 class Framing:
     """How a body is divided into JSON documents. This base takes the body as a single one."""
+
+    is_over = False
+    """The body has said that it ends here, and a caller need not ask again or close it."""
 
     def __init__(self, exchange: Exchange) -> None:
         self.exchange = exchange
         self._held: list[bytes] = []
         self._held_bytes = 0
+        exchange.catch_up = self.catch_up
 
     def split(self, data: bytes) -> Sequence[bytes]:
         """Cut `data` between events, so that we learn of each only as the caller reaches it."""
@@ -34,7 +48,16 @@ class Framing:
         self._hold(data)
 
     def finish(self) -> None:
-        read_body(self.exchange, self._release())
+        """The body has ended."""
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """The call is ending. Its caller may have had the last byte without asking for more."""
+        if body := self._release():
+            self.read_whole(body)
+
+    def read_whole(self, body: bytes) -> None:
+        read_body(self.exchange, body)
 
     def _hold(self, data: bytes) -> None:
         self._held_bytes += len(data)
@@ -46,6 +69,49 @@ class Framing:
         return data
 
 
+class Unparsed(Framing):
+    """Audio, or other bytes that say nothing of the call."""
+
+    def skim(self, data: bytes) -> bool:
+        return self.exchange.first_output_ns > 0
+
+    def feed(self, data: bytes) -> None:
+        note_output(self.exchange)
+
+
+class PlainText(Framing):
+    """An answer with no JSON around it."""
+
+    def read_whole(self, body: bytes) -> None:
+        self.exchange.read_response({"text": body.decode(errors="replace")})
+
+
+class ErrorBody(Framing):
+    """The body of a request that was refused, which says why."""
+
+    def read_whole(self, body: bytes) -> None:
+        document = parse_object(body) or {}
+        told = as_dict(error := document.get("error")) or document
+        reason = told.get("message") or told.get("detail") or error or body.decode(errors="replace")
+        kind, status = self.exchange.error or ("", "")
+        self.exchange.error = kind, f"{status}: {reason}"
+
+
+class Mislabelled(Framing):
+    """A stream that is not labelled as one. It may be a whole reply or a list of chunks."""
+
+    def read_whole(self, body: bytes) -> None:
+        if document := parse_object(b'{"reply":%s}' % body):
+            for chunk in as_list(reply := document["reply"]):
+                self.exchange.read_chunk(as_dict(chunk))
+            if isinstance(reply, dict):
+                self.exchange.read_response(reply)
+        else:
+            events = (JsonLines if body.startswith(b"{") else ServerSentEvents)(self.exchange)
+            events.feed(body)
+            events.finish()
+
+
 class ServerSentEvents(Framing):
     """A document in each event. If the format allows, most are skimmed and not parsed."""
 
@@ -55,7 +121,6 @@ class ServerSentEvents(Framing):
         self._skimmed: list[bytes] = []
         self._room = 0
         self._skimming: Any = exchange.skimming
-        exchange.catch_up = self._read_skimmed
 
     def split(self, data: bytes) -> Sequence[bytes]:
         *whole, rest = data.split(gap := _gap_in(data))
@@ -67,6 +132,7 @@ class ServerSentEvents(Framing):
         # Two inner line breaks may mean several events, and are found sooner than a blank line.
         if (
             room < 0
+            or b"[DONE]" in data
             or not self._skimming
             or (_NEWLINE in data[:-2].rpartition(b"\n")[0] and self._skimming.notable.search(data))
         ):
@@ -74,7 +140,7 @@ class ServerSentEvents(Framing):
         self._skimmed.append(data)
         return True
 
-    def _read_skimmed(self) -> None:
+    def catch_up(self) -> None:
         data, self._skimmed = b"".join(self._skimmed), []
         gap = _gap_in(data)
         if b'"error"' in data or (last_brace := data.rfind(b"}" + gap)) < 0:
@@ -112,7 +178,7 @@ class ServerSentEvents(Framing):
     def feed(self, data: bytes) -> None:
         if self._skimming and self.exchange.first_output_ns:
             self._skimmed.append(data)
-            self._read_skimmed()
+            self.catch_up()
         else:
             self._read(data)
         self._room = _MAX_SKIMMED_BYTES if self._skimming and self.exchange.first_output_ns else 0
@@ -142,12 +208,30 @@ class ServerSentEvents(Framing):
             # An event's JSON may go on in further data lines.
             data = self._unfinished + line[5:]
             if data.endswith(b"[DONE]") and data.strip() == b"[DONE]":
-                self.exchange.finished = True
+                self.exchange.finished = self.is_over = True
                 return
             chunk = parse_object(data) if data.rstrip().endswith(b"}") else None
             self._unfinished = data if chunk is None and len(data) < 2**16 else b""
             if chunk is not None:
                 self.exchange.read_chunk(chunk)
+
+
+class JsonLines(ServerSentEvents):
+    """A document on each line."""
+
+    def skim(self, data: bytes) -> bool:
+        exchange = self.exchange
+        if not (self._skimming and exchange.first_output_ns) or exchange.keeps_content:
+            return False
+        is_whole = not self._held_bytes and data.endswith(b"\n")
+        return is_whole and not self._skimming.notable.search(data)
+
+    def feed(self, data: bytes) -> None:
+        self._read(data)
+
+    def _read_line(self, line: bytes) -> None:
+        if line and (chunk := parse_object(line)) is not None:
+            self.exchange.read_chunk(chunk)
 
 
 def _gap_in(events: bytes) -> bytes:
@@ -180,6 +264,28 @@ def open_aws_message(exchange: Exchange, message: Any) -> dict[str, Any] | None:
     if isinstance(encoded := payload.get("bytes"), str):  # the model's own format
         return parse_object(base64.b64decode(encoded))
     return {header(":event-type"): payload}
+
+
+def framing_for(exchange: Exchange, headers: Mapping[str, str], is_streamed: bool) -> Framing:
+    """For a successful reply to a request that `is_streamed`, or is not."""
+    if isinstance(exchange, ReadsHeaders):
+        exchange.read_headers(headers)
+    kind = headers.get("content-type", "").lower()
+    if "event-stream" in kind:
+        return ServerSentEvents(exchange)
+    if "amazon.eventstream" in kind:
+        return AwsEventStream(exchange)
+    if "ndjson" in kind or "stream+json" in kind or "jsonl" in kind:
+        return JsonLines(exchange)
+    if kind.startswith(("audio/", "image/", "video/")):
+        return Unparsed(exchange)
+    if kind.startswith("text/") and exchange.operation == names.TRANSCRIPTION:
+        return PlainText(exchange)
+    return Mislabelled(exchange) if is_streamed else Framing(exchange)
+
+
+def note_output(exchange: Exchange) -> None:
+    exchange.first_output_ns = exchange.first_output_ns or time.time_ns()
 
 
 def read_body(exchange: Exchange, body: bytes | str) -> None:

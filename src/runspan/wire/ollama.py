@@ -1,11 +1,12 @@
 """The format of Ollama's own API."""
 
+import re
 from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, as_list, count
 from runspan.wire import shapes
-from runspan.wire.exchange import Prompt, prompt_of_texts, settings_in
+from runspan.wire.exchange import Prompt, Skimming, prompt_of_texts, settings_in
 from runspan.wire.openai_chat import SAMPLING, ChatCompletions
 
 _OPTIONS = SAMPLING | {"num_predict": names.MAX_TOKENS}
@@ -14,7 +15,11 @@ _OPTIONS = SAMPLING | {"num_predict": names.MAX_TOKENS}
 class Chat(ChatCompletions):
     """A call of `/api/chat`. Only its messages and tools are shaped like OpenAI's."""
 
+    skimming = Skimming(re.compile(rb'true|_calls"|"error"'), re.compile(rb"(?!)"))
     _calls = 0
+
+    def is_streamed(self) -> bool:
+        return self.request.get("stream") is not False and self.operation != names.EMBEDDINGS
 
     def settings(self) -> dict[str, object]:
         get = self.request.get
@@ -42,12 +47,15 @@ class Chat(ChatCompletions):
             self.usage = Usage(count(body.get("prompt_eval_count")), count(body.get("eval_count")))
             self.finish(body.get("done_reason"))
             self.finished = True
+        if error := body.get("error"):
+            self.fail(error)
 
 
 class Generate(Chat):
     """A call of `/api/generate`, which takes and gives bare text."""
 
     operation = names.TEXT_COMPLETION
+    skimming = Chat.skimming
 
     def prompt(self) -> Prompt:
         return prompt_of_texts(self.request.get("prompt"), self.request.get("system"))

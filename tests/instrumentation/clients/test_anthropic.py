@@ -5,8 +5,9 @@ import pytest
 
 import runspan
 from tests.support import provider_replies as replies
+from tests.support.forms import settled
 from tests.support.provider_clients import stainless
-from tests.support.provider_forms import CLAUDE, settled
+from tests.support.provider_forms import CLAUDE
 
 
 @runspan.tool

@@ -3,14 +3,17 @@
 import asyncio
 import gc
 import json
+import re
 import time
 from itertools import islice
 
 import pytest
 
 import runspan
+from tests.support.forms import QUESTION, settled
+from tests.support.http_forms import HTTP_FORMS
 from tests.support.model_server import Reply
-from tests.support.provider_forms import FORMS, QUESTION, both_ways, forms_named, settled
+from tests.support.provider_forms import FORMS, both_ways, forms_named
 
 BASIC = [name for name in forms_named("create", "streamed") if "raw" not in name]
 STREAMS = [name for name in BASIC if "streamed" in name]
@@ -45,7 +48,7 @@ def test_a_refusal_is_the_same_exception_and_costs_nothing(model_server, name):
     model_server.replies(Reply({"error": {"code": 429, "message": "slow down"}}, 429))
     (error_class, _), span, run = both_ways(FORMS[name], model_server)
 
-    assert span.attributes["error.type"].endswith(error_class.__name__)
+    assert span.attributes["error.type"].endswith(FORMS[name].error_type or error_class.__name__)
     assert (span.status, span.attributes["http.response.status_code"]) == ("error", 429)
     assert (run.usage.total_tokens, run.cost_usd, run.cost_partial) == (0, 0, False)
 
@@ -74,7 +77,8 @@ async def open_stream(name, client):
 @pytest.mark.usefixtures("quick_collections")
 @pytest.mark.parametrize("leave", ["close", "drop"])
 @pytest.mark.parametrize(
-    "name", [n for n in STREAMS if not any(w in n for w in ("Azure", "Vertex", "beta"))]
+    "name",
+    [n for n in STREAMS if n not in HTTP_FORMS and not re.search("Azure|Vertex|beta", n)],
 )
 def test_a_stream_left_early_is_interrupted_at_its_last_chunk(model_server, tracer, name, leave):
     model_server.replies(FORMS[name].reply)

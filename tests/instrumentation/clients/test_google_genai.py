@@ -7,7 +7,8 @@ import pytest
 import runspan
 from tests.support import provider_clients as clients
 from tests.support import provider_replies as replies
-from tests.support.provider_forms import GEMINI, chunks, settled
+from tests.support.forms import chunks, settled
+from tests.support.provider_forms import GEMINI
 
 CALLS = [("weather", {"city": "Oslo"})]
 every_form = pytest.mark.parametrize(

@@ -15,17 +15,9 @@ from opentelemetry import trace
 import runspan
 from tests.support import provider_clients as clients
 from tests.support import provider_replies as replies
+from tests.support.forms import GPT, MESSAGES
 from tests.support.model_server import Reply, chat_completion, chat_stream, event_stream
-from tests.support.provider_forms import (
-    CLAUDE,
-    FORMS,
-    GEMINI,
-    GPT,
-    INVOKE,
-    MESSAGES,
-    NOVA,
-    both_ways,
-)
+from tests.support.provider_forms import CLAUDE, FORMS, GEMINI, INVOKE, NOVA, both_ways
 
 ODD = [None, [], {}, [None], [[]], "text", 7, -1, 1.5, True, {"a": None}]
 CALLS = [("weather", {"city": "Oslo"})]
@@ -87,7 +79,7 @@ def failing_after(reply, last):
         (
             "ollama chat streamed",
             failing_after(replies.ollama_stream(), b'{"error":"later"}\n'),
-            "ResponseError",
+            "_OTHER",
         ),
     ],
 )

@@ -8,7 +8,8 @@ import pytest
 
 import runspan
 from runspan.wire.hosts import server_at
-from tests.support.provider_forms import CLAUDE, FORMS, GEMINI, GPT, LLAMA, NOVA, asking
+from tests.support.forms import GPT, asking
+from tests.support.provider_forms import CLAUDE, FORMS, GEMINI, LLAMA, NOVA
 from tests.support.secrets import OPENAI_KEY
 
 PIXELS = b"pixels" * 1000

@@ -1,13 +1,8 @@
 """The anthropic SDK. Its cloud clients rewrite a request only after we have read it."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from runspan.instrumentation.driver import as_boundary
 from runspan.instrumentation.patching import Patch
 from runspan.instrumentation.stainless import stainless_patches
-from runspan.wire.anthropic_messages import Messages
-from runspan.wire.exchange import Exchange
 
 _PROVIDERS = {
     "AnthropicBedrock": "aws.bedrock",
@@ -16,13 +11,8 @@ _PROVIDERS = {
     "AnthropicFoundry": "azure.ai.inference",
 }
 
-
-def _exchange_for(path: str, body: Mapping[str, Any]) -> Exchange | None:
-    return Messages(body) if path.endswith("/v1/messages") else None
-
-
 # The tool runner sends any exception from a tool to the model, and goes on.
-PATCHES = stainless_patches("anthropic", _exchange_for, _PROVIDERS) + [
+PATCHES = stainless_patches("anthropic", _PROVIDERS) + [
     Patch(
         "anthropic.lib.tools._beta_runner",
         f"Base{kind}ToolRunner.{method}",

@@ -25,19 +25,11 @@ from runspan.recording.model_attributes import http_status
 from runspan.recording.model_call import ModelCall, is_request
 from runspan.recording.step import Reader
 from runspan.recording.tools import ToolCall, name_of
-from runspan.usage.tokens import as_dict, as_list
-from runspan.wire.exchange import Exchange
+from runspan.usage.tokens import as_dict
+from runspan.wire.endpoints import recognise
 from runspan.wire.framing import parse_object, read_body
-from runspan.wire.gemini import EmbedContent, GenerateContent
 from runspan.wire.hosts import server_at
 
-_FORMATS: dict[str, type[Exchange]] = {
-    "generateContent": GenerateContent,
-    "streamGenerateContent": GenerateContent,
-    "embedContent": EmbedContent,
-    "batchEmbedContents": EmbedContent,
-    "predict": EmbedContent,
-}
 _MORE_THAN_TEXT = re.compile(r'(?:Reason|Call|groundingMetadata|error)"')
 
 
@@ -59,18 +51,13 @@ def _begin(
     *_: Any,
     **__: Any,
 ) -> ModelCall | None:
-    resource, _colon, action = path.partition("?")[0].rpartition(":")
-    if action not in _FORMATS:
+    path = path.partition("?")[0]
+    found = recognise(http_method.upper(), path, as_dict(request_dict), from_provider=True)
+    if found is None:
         return None
-    body = as_dict(request_dict)
-    if action == "predict":  # which makes images too
-        if not any("content" in as_dict(each) for each in as_list(body.get("instances"))[:1]):
-            return None
-    model = resource.rpartition("models/")[2]
-    exchange = _FORMATS[action](body | {"model": model, "stream": action.startswith("stream")})
     provider = "gcp.vertex_ai" if client.vertexai else "gcp.gemini"
     server = server_at(client._http_options.base_url or "")._replace(provider=provider)
-    return ModelCall.begin(frame, exchange, server, api_key=client.api_key)
+    return ModelCall.begin(frame, found[0], server, api_key=client.api_key)
 
 
 _request = as_step(_begin, reading(_document))

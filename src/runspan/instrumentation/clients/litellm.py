@@ -4,7 +4,7 @@ Each of its calls is a layer: where an SDK sees the request too, the two make on
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,18 +17,38 @@ from runspan.recording.context import Frame, Resumable
 from runspan.recording.model_call import ModelCall
 from runspan.usage.prices import provider_named
 from runspan.usage.tokens import as_dict, as_list
+from runspan.wire import jobs, media
 from runspan.wire.anthropic_messages import Messages
 from runspan.wire.exchange import Exchange
 from runspan.wire.framing import ServerSentEvents
+from runspan.wire.gemini import GenerateContent
 from runspan.wire.hosts import Server, server_at
 from runspan.wire.openai_chat import ChatCompletions, Completions, Embeddings
 from runspan.wire.openai_responses import Responses
+from runspan.wire.rerank import Rerank
 
-_FUNCTIONS: dict[str, tuple[type[Exchange], tuple[str, ...]]] = {
+_Form = tuple[Callable[[Any], Exchange], tuple[str, ...]]
+"""A function's format, and the names of its first arguments."""
+_FUNCTIONS: dict[str, _Form] = {
     "completion": (ChatCompletions, ("model", "messages")),
     "text_completion": (Completions, ("prompt", "model")),
     "embedding": (Embeddings, ("model", "input")),
     "responses": (Responses, ("input", "model")),
+}
+_FURTHER_FUNCTIONS: dict[str, _Form] = {
+    "compact_responses": (Responses, ("input", "model")),
+    "image_generation": (media.Images, ("prompt", "model")),
+    "image_edit": (media.Images, ("image", "prompt", "model")),
+    "image_variation": (media.Images, ("image", "model")),
+    "speech": (media.Speech, ("model", "input")),
+    "transcription": (media.Transcription, ("model",)),
+    "ocr": (media.Ocr, ("model", "document")),
+    "rerank": (Rerank, ("model", "query")),
+    "generate_content": (GenerateContent, ("model", "contents")),
+    "create_batch": (jobs.Batch, ()),
+    **dict.fromkeys(("decisions", "extraction", "systemone"), (jobs.Decision, ("model",))),
+    "video_generation": (jobs.Video, ("prompt", "model")),
+    **dict.fromkeys(("video_edit", "video_extension", "video_remix"), (jobs.Video, ())),
 }
 _CALL = "_runspan_call"
 
@@ -62,6 +82,8 @@ def _read_result(call: ModelCall, result: Any) -> None:
         _follow(call, result)
     elif as_dict(getattr(result, "_hidden_params", None)).get("cache_hit"):
         call.exchange.from_cache = True
+    elif call.inner is not None and call.inner.exchange.billed_units:
+        return  # the provider's own reply was read, and litellm's copy leaves these out
     _DOCUMENTS.result(call, result)  # type: ignore[misc]
 
 
@@ -71,6 +93,7 @@ def _follow(call: ModelCall, stream: Any) -> None:
         wrapped = getattr(stream, "completion_stream", None)
         stream = wrapped if _is_followed(wrapped) else stream
         if not _is_followed(stream):
+            call.follow_inner()
             return
         setattr(stream, _CALL, call)
         call.exchange.from_cache = getattr(stream, "custom_llm_provider", None) == "cached_response"
@@ -160,7 +183,9 @@ def _closing(stream: Any) -> Iterator[None]:
     yield
 
 
-def _as_layer(exchange: type[Exchange], positional: tuple[str, ...], *, nests: bool = True) -> Wrap:
+def _as_layer(form: _Form, *, nests: bool = True) -> Wrap:
+    exchange, positional = form
+
     def begin(frame: Frame | None, /, *args: Any, **kwargs: Any) -> ModelCall | None:
         # Each async function calls its sync twin, with a flag, to build the request.
         if any(kwargs.get(f"a{name}") is True for name in _FUNCTIONS):
@@ -215,17 +240,35 @@ _STREAMS = [
     (_RESPONSES, "ResponsesAPIStreamingIterator", ("__anext__",)),
 ]
 _STREAM_CLASSES = {"AnthropicMessagesStreamingResponse", *[stream[1] for stream in _STREAMS]}
+_PASSING_ON = [
+    *(("litellm", name) for name in ("llm_passthrough_route", "create_run", "create_container")),
+    ("litellm", "moderation"),
+    ("litellm.fine_tuning.main", "create_fine_tuning_job"),
+    ("litellm.google_genai", "generate_content_stream"),
+    ("litellm.interactions", "create"),
+]
 
 PATCHES = [
     *(
-        Patch("litellm", prefix + name, _as_layer(*form), rebind=True)
+        Patch("litellm", prefix + name, _as_layer(form), rebind=True)
         for name, form in _FUNCTIONS.items()
         for prefix in ("", "a")
     ),
     # The public functions choose between these and Rust. `LiteLLM` and the retry helpers do not.
     *(
-        Patch("litellm.main", prefix + name, _as_layer(*_FUNCTIONS[name], nests=False))
+        Patch("litellm.main", prefix + name, _as_layer(_FUNCTIONS[name], nests=False))
         for name in ("completion", "embedding")
+        for prefix in ("", "a")
+    ),
+    *(
+        Patch("litellm", prefix + name, _as_layer(form, nests=False), since="1.115", rebind=True)
+        for name, form in _FURTHER_FUNCTIONS.items()
+        for prefix in ("", "a")
+    ),
+    # The HTTP client sees what these send. They would wrap a refusal.
+    *(
+        Patch(module, prefix + name, as_boundary(sealed=True), since="1.115", rebind=True)
+        for module, name in _PASSING_ON
         for prefix in ("", "a")
     ),
     *(patch for stream in _STREAMS for patch in _following(*stream)),
@@ -235,7 +278,7 @@ MESSAGES_PATCHES = [
     Patch(
         "litellm.messages.dispatch",
         "anthropic_messages",
-        _as_layer(Messages, ("max_tokens", "messages", "model")),
+        _as_layer((Messages, ("max_tokens", "messages", "model"))),
         rebind=True,
     ),
     *_following(_MESSAGES, "AnthropicMessagesStreamingResponse", ("__anext__",)),

@@ -1,0 +1,200 @@
+"""Which HTTP requests are taken for model calls, and what is made of their replies."""
+
+import asyncio
+import gzip
+import json
+
+import httpx
+import pytest
+import requests
+
+import runspan
+from tests.support import provider_replies as replies
+from tests.support.forms import GPT, MESSAGES
+from tests.support.http_forms import CONTENTS, FORMATS, HTTP_CLIENTS
+from tests.support.model_server import Reply, chat_completion, chat_stream
+
+pytestmark = pytest.mark.usefixtures("tracer")
+CHAT = "/v1/chat/completions"
+NOTHING = runspan.RunLimits(max_llm_calls=0)
+
+
+def post(client, url, path, body):
+    return asyncio.run(HTTP_CLIENTS[client](url).post(path, body))
+
+
+@pytest.mark.parametrize("client", HTTP_CLIENTS)
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/messages", {"to": "+15550100", "messages": [{"text": "Your code"}]}),
+        ("/v1/messages", {"model": "SM-G991", "messages": ["battery low"]}),
+        ("/surveys/7/responses", {"input": "yes", "question": 3}),
+        ("/lessons/4/completions", {"prompt": "Rate this lesson"}),
+        (CHAT, {"chat_id": 4, "completed": True}),
+        (CHAT, [1, 2]),
+        ("/api/chat", {"messages": MESSAGES}),
+        ("/api/generate", {"prompt": "invoice"}),
+        ("/v1/chat", {"message": "hello"}),
+        ("/v1/embed", {"url": "https://example.com/video"}),
+        ("/v1/batches", {"orders": [1, 2]}),
+        ("/v1/videos", {"title": "Holiday", "model": "GoPro"}),
+        ("/v1/sessions", {"initial_events": [1]}),
+        ("/v1/conversations/7", {"inputs": "hello"}),
+        ("/v1/models/resnet:predict", {"instances": [{"content": "x"}]}),
+        ("/model/churn/invoke", {"features": [1]}),
+        ("/v1/messages/count_tokens", GPT),
+        ("/v1/responses/input_tokens", {"model": "gpt-4o-mini", "input": "Hi"}),
+    ],
+)
+def test_another_api_with_a_like_path_is_left_alone(model_server, client, path, body):
+    with runspan.run("test", limits=NOTHING) as run:
+        post(client, model_server.url, path, body)
+    assert (len(model_server.requests), len(run.spans), run.cost_partial) == (1, 1, False)
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE"])
+@pytest.mark.parametrize("path", [CHAT, "/forms/responses/12"])
+def test_other_methods_are_left_alone(method, path):
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200)))
+    with runspan.run("test", limits=NOTHING) as run:
+        client.request(method, "http://127.0.0.1:1" + path, json=GPT)
+    assert len(run.spans) == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "body", "reply", "provider", "name"),
+    [
+        ("https://api.deepseek.com/chat/completions/", GPT, {}, "deepseek", "chat gpt-4o-mini"),
+        (
+            "https://a.openai.azure.com/openai/deployments/ours/chat/completions?api-version=1",
+            *({"messages": MESSAGES}, {}, "azure.ai.openai", "chat ours"),
+        ),
+        (
+            "https://gateway.test/v1/projects/p/locations/l/publishers/google/models/g:generateContent",
+            *(CONTENTS, {}, "gcp.vertex_ai", "generate_content g"),
+        ),
+        (
+            "https://bedrock-runtime.us-east-1.amazonaws.com/model/amazon.nova-v1%3A0/converse",
+            *({"messages": MESSAGES}, {}, "aws.bedrock", "chat amazon.nova-v1:0"),
+        ),
+        ("https://api.openai.com/v1/fine_tuning/jobs", {"model": "m"}, {}, "openai", "job m"),
+    ],
+)
+def test_the_address_tells_the_provider_and_the_model(url, body, reply, provider, name):
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json=reply)))
+    with runspan.run("test") as run:
+        client.post(url, json=body)
+    assert (run.spans[0].name, run.spans[0].attributes["gen_ai.provider.name"]) == (name, provider)
+
+
+def test_a_body_that_can_be_read_once_is_left_to_the_client(model_server):
+    sent = json.dumps(GPT).encode()
+    headers = {"content-length": str(len(sent))}
+    with runspan.run("test") as run:
+        httpx.post(model_server.url + CHAT, content=iter([sent]), headers=headers)
+    assert (model_server.requests[0].body, run.usage.total_tokens) == (sent, 120)
+    assert run.cost_usd > 0
+
+
+def test_a_request_to_an_application_in_this_process_is_not_its_model_call(model_server):
+    from fastapi import FastAPI
+
+    @(app := FastAPI()).post(CHAT)
+    def gateway():
+        with runspan.run("gateway"):
+            return requests.post(model_server.url + CHAT, json=GPT).json()
+
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://app")
+    with runspan.run("test") as run:
+        asyncio.run(client.post(CHAT, json=GPT))
+    assert run.usage.total_tokens == 120
+
+
+def test_a_redirect_is_one_call(model_server):
+    moved = Reply(b"", 307, {"location": "/v2" + CHAT})
+    model_server.replies(moved, chat_completion())
+    with runspan.run("test", limits=runspan.RunLimits(max_llm_calls=1)) as run:
+        requests.post(model_server.url + CHAT, json=GPT)
+    assert (len(model_server.requests), len(run.events), run.usage.total_tokens) == (2, 1, 120)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_refusal_says_why_and_not_the_key(model_server, stream):
+    key = "an ordinary looking pass phrase".replace(" ", "")
+    model_server.replies(Reply({"error": {"message": f"{key} is not known here"}}, 401))
+    with runspan.run("test") as run:
+        headers = {"Authorization": f"Bearer {key}"}
+        response = requests.post(model_server.url + CHAT, json=GPT, headers=headers, stream=stream)
+        assert key in response.text
+    assert run.spans[0].error == "HTTP 401: *** is not known here"
+    assert (run.cost_usd, run.cost_partial) == (0, False)
+
+
+def test_a_key_in_the_address_is_in_no_error():
+    key = "anordinarylookingpassphrase"
+    with pytest.raises(requests.ConnectionError), runspan.run("test") as run:
+        requests.post(f"http://127.0.0.1:1/v1/models/g:generateContent?key={key}", json=CONTENTS)
+    assert run.spans[0].status == "error"
+    assert key not in repr(run.spans)
+
+
+SSE = b"".join(chat_stream().body)
+GEMINI = "/v1beta/models/gemini-2.5-flash:streamGenerateContent"
+
+
+@pytest.mark.parametrize("client", HTTP_CLIENTS)
+@pytest.mark.parametrize(
+    ("path", "body", "reply"),
+    [
+        (CHAT, GPT | {"stream": True}, chat_stream()),
+        (CHAT, GPT | {"stream": True}, chat_completion()),
+        (CHAT, GPT | {"stream": True}, Reply(SSE)),
+        (CHAT, GPT, Reply(gzip.compress(json.dumps(chat_completion()).encode()), 200, "gzip")),
+        (GEMINI, CONTENTS, Reply(json.dumps([replies.gemini()], indent=1).encode())),
+        ("/api/chat", GPT, Reply(b"".join(replies.ollama_stream().body))),
+    ],
+    ids=["loaded", "not streamed after all", "labelled JSON", "gzip", "a list", "lines"],
+)
+def test_a_reply_is_read_however_it_is_wrapped(model_server, client, path, body, reply):
+    if isinstance(reply, Reply) and reply.headers == "gzip":
+        reply = reply._replace(headers={"content-encoding": "gzip"})
+    model_server.replies(reply)
+    with runspan.run("test") as run:
+        post(client, model_server.url, path, body)
+    assert (run.usage.total_tokens, run.usage.partial) == (120, False)
+
+
+CALLS = [("search", {"for": "cats"}), ("add", {"a": 1})]
+
+
+@pytest.mark.parametrize("capture", [False, True])
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("v2/chat", replies.cohere(CALLS)),
+        ("v2/chat", replies.cohere_stream(calls=CALLS)),
+        ("api/chat", replies.ollama_stream(calls=CALLS)),
+    ],
+)
+def test_tool_calls_are_kept(model_server, name, reply, capture):
+    runspan.init(exporters=[], capture_content=capture)
+    path, body, _ = FORMATS[name][2]
+    model_server.replies(reply)
+    with runspan.run("test") as run:
+        asyncio.run(HTTP_CLIENTS["httpx"](model_server.url).stream(path, body))
+
+    get = run.spans[0].attributes.get
+    assert get("runspan.response.tools") == ("search", "add")
+    assert get("gen_ai.response.finish_reasons") == ("tool_calls",)
+    if capture:
+        parts = json.loads(get("gen_ai.output.messages"))[0]["parts"]
+        assert [(part["name"], part["arguments"]) for part in parts] == CALLS
+
+
+def test_uninstrument_and_suppress_hold_here_too(model_server, tracer):
+    with runspan.run("test") as muted, runspan.suppress():
+        requests.post(model_server.url + CHAT, json=GPT)
+    runspan.uninstrument()
+    requests.post(model_server.url + CHAT, json=GPT)
+    assert (muted.usage.total_tokens, tracer.events) == (120, [])
