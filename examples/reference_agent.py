@@ -46,7 +46,7 @@ llm = ScriptedLLM(
         ScriptedLLM.tool_call("refund", {"order_id": "A17", "dollars": 50}),
         "Your parcel was lost, so I have refunded $40.",
     ],
-    model="gpt-4o-mini",
+    model="gpt-6-luna",
     usage={"prompt_tokens": 100, "completion_tokens": 20},
 )
 agent = Agent(

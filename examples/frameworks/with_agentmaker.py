@@ -15,6 +15,7 @@ def weather(city: str) -> str:
     return f"Sunny in {city}"
 
 
-llm = LLMClient("openai", model="gpt-4o-mini", base_url=os.environ.get("OPENAI_BASE_URL"))
+llm = LLMClient("openai", model="gpt-6-luna", base_url=os.environ.get("OPENAI_BASE_URL"))
 agent = Agent("forecaster", llm, tools=[weather])
-print(agent.run("What is the weather in Oslo?").final_output)
+# On Chat Completions, this model takes tools only with its reasoning off.
+print(agent.run("What is the weather in Oslo?", reasoning_effort="none").final_output)

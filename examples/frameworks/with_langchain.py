@@ -23,7 +23,7 @@ class Forecasts(BaseRetriever):
 chain = (
     {"notes": Forecasts(), "question": RunnablePassthrough()}
     | ChatPromptTemplate.from_template("Notes: {notes}\n\n{question}")
-    | ChatOpenAI(model="gpt-4o-mini")
+    | ChatOpenAI(model="gpt-6-luna")
     | StrOutputParser()
 )
 print(chain.invoke("What is the weather in Oslo?", {"run_name": "forecaster"}))

@@ -15,7 +15,7 @@ def weather(city: str) -> str:
     return f"Sunny in {city}"
 
 
-agent = create_agent("openai:gpt-4o-mini", [weather], name="forecaster")
+agent = create_agent("openai:gpt-6-luna", [weather], name="forecaster")
 with runspan.run("request", limits=runspan.RunLimits(max_cost_usd=0.01)) as run:
     state = agent.invoke({"messages": [("user", "What is the weather in Oslo?")]})
 print(state["messages"][-1].text)

@@ -17,7 +17,7 @@ server = MCPServer("forecasts")
 def weather(city: str) -> str:
     """Today's weather in a city."""
     messages = [{"role": "user", "content": f"Guess today's weather in {city}."}]
-    reply = OpenAI().chat.completions.create(model="gpt-4o-mini", messages=messages)
+    reply = OpenAI().chat.completions.create(model="gpt-6-luna", messages=messages)
     return reply.choices[0].message.content
 
 

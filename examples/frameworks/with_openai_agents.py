@@ -7,7 +7,6 @@ import runspan
 
 runspan.init()
 agents.set_tracing_disabled(True)  # or the SDK uploads a trace of its own to OpenAI
-agents.set_default_openai_api("chat_completions")
 
 
 @agents.function_tool
@@ -21,8 +20,8 @@ def short_enough(context, agent, text):
     return GuardrailFunctionOutput(None, tripwire_triggered=len(text) > 500)
 
 
-forecaster = Agent(name="forecaster", model="gpt-4o-mini", tools=[weather])
+forecaster = Agent(name="forecaster", model="gpt-6-luna", tools=[weather])
 triage = Agent(
-    name="triage", model="gpt-4o-mini", handoffs=[forecaster], input_guardrails=[short_enough]
+    name="triage", model="gpt-6-luna", handoffs=[forecaster], input_guardrails=[short_enough]
 )
 print(Runner.run_sync(triage, "What is the weather in Oslo?").final_output)

@@ -10,7 +10,9 @@ from openai import OpenAI
 
 import runspan
 
-MODEL = os.environ.get("MODEL", "gpt-4o-mini")
+MODEL = os.environ.get("MODEL", "gpt-6-luna")
+# On Chat Completions, the default model takes tools only with its reasoning off.
+SETTINGS = {"reasoning_effort": "none"} if MODEL == "gpt-6-luna" else {}
 WEATHER_URL = os.environ.get("WEATHER_URL", "http://127.0.0.1:8001")
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]
@@ -34,7 +36,9 @@ def weather(city: str) -> str:
 def answer(question: str) -> str:
     messages = [{"role": "user", "content": question}]
     for _ in range(5):
-        reply = client.chat.completions.create(model=MODEL, messages=messages, tools=TOOLS)
+        reply = client.chat.completions.create(
+            model=MODEL, messages=messages, tools=TOOLS, **SETTINGS
+        )
         message = reply.choices[0].message
         if not message.tool_calls:
             return message.content

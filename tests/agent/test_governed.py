@@ -131,7 +131,7 @@ def test_an_agent_pays_for_the_tier_that_served_it_with_no_client_patched(model_
     chunk = {"choices": [{"delta": {"content": "Hello"}, "finish_reason": "stop"}], "usage": USAGE}
     model_server.replies(event_stream([chunk | tier]) if stream else chat_completion() | tier)
     llm, tracer = (
-        runspan.LLMClient("openai", api_key="x", base_url=model_server.url),
+        runspan.LLMClient("openai", "gpt-4o-mini", "x", model_server.url),
         runspan.Tracer(),
     )
     assert "".join(runspan.Agent("a", llm, tracer=tracer).run("Hi", stream=stream)) == "Hello"

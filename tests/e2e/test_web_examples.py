@@ -64,11 +64,11 @@ def test_a_request_and_the_service_its_tool_calls_make_one_trace(
     ours = [span for span in spans if "run_id" in span.tags]
     assert reply["answer"] == "Take a coat"
     assert [(span.service, span.name, ancestors(span, spans)[0]) for span in ours[1:]] == [
-        ("support", "chat gpt-4o-mini", "invoke_agent support"),
+        ("support", "chat gpt-6-luna", "invoke_agent support"),
         ("support", "execute_tool weather", "invoke_agent support"),
         ("weather", "invoke_agent forecaster", "execute_tool weather"),
         ("weather", "retrieval", "invoke_agent forecaster"),
-        ("support", "chat gpt-4o-mini", "invoke_agent support"),
+        ("support", "chat gpt-6-luna", "invoke_agent support"),
     ]
     assert ours[0].tags["run_id"] == reply["run_id"]
     assert ancestors(ours[0], spans)[-2:] == [REQUEST_SPANS[framework]] * bool(own) + [CALLER_ID]

@@ -11,24 +11,28 @@ import pytest
 
 from runspan.exporters.store import SPAN_COLUMNS, span_from_row
 from tests.support.agent_scene import Spans, calls, says
+from tests.support.provider_replies import response
 
 EXAMPLES = Path(__file__).parents[2] / "examples/frameworks"
-ROOT, CHAT, TOOL = "invoke_agent forecaster", "chat gpt-4o-mini", "execute_tool weather"
+ROOT, CHAT, TOOL = "invoke_agent forecaster", "chat gpt-6-luna", "execute_tool weather"
 WEATHER = [calls("weather", {"city": "Oslo"}), says("Sunny")]
+RESPONSES = [response(calls=[("weather", {"city": "Oslo"})]), response("Sunny")]
+HANDOFF = response(calls=[("transfer_to_forecaster", {})])
+HANDOFF["output"][0] |= {"id": "fc_handoff", "call_id": "call_handoff"}
 CASES = {
     "with_agentmaker.py": (WEATHER, [ROOT, CHAT, TOOL, CHAT]),
     "with_lightagent.py": (WEATHER, [ROOT, CHAT, TOOL, CHAT]),
     "with_langchain.py": (WEATHER[1:], [ROOT, "retrieval", CHAT]),
     "with_mcp.py": (WEATHER[1:], [ROOT, TOOL, "tools/call weather", CHAT]),
     "with_langgraph.py": (
-        WEATHER,
+        RESPONSES,
         [
             *("invoke_agent request", ROOT, "graph_node model", CHAT),
             *("graph_node tools", TOOL, "graph_node model", CHAT),
         ],
     ),
     "with_openai_agents.py": (
-        [calls("transfer_to_forecaster"), *WEATHER],
+        [HANDOFF, *RESPONSES],
         [
             *("invoke_agent triage", "guardrail short_enough", CHAT, "handoff forecaster"),
             *(ROOT, CHAT, TOOL, CHAT),

@@ -1,10 +1,14 @@
-"""A fake model provider: it answers each request with the next reply that the test queued."""
+"""A fake model provider: it answers each request with the next reply that the test queued.
+
+A request that the real model would refuse gets a 400.
+"""
 
 import json
 from collections import deque
 from typing import Any, NamedTuple
 
 from tests.support.loopback import LoopbackServer, respond
+from tests.support.refusals import refusal
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
 
@@ -38,7 +42,10 @@ class ModelServer(LoopbackServer):
     def handle(self, handler, body):
         headers = {name.lower(): value for name, value in handler.headers.items()}
         self.requests.append(request := Request(handler.path, headers, body))
-        reply = self._replies.popleft() if len(self._replies) > 1 else self._replies[0]
+        if reason := refusal(request):
+            reply = Reply({"error": {"message": reason, "type": "invalid_request_error"}}, 400)
+        else:
+            reply = self._replies.popleft() if len(self._replies) > 1 else self._replies[0]
         reply = reply(request) if callable(reply) else reply
         reply = reply if isinstance(reply, Reply) else Reply(reply)
         content = json.dumps(reply.body).encode() if isinstance(reply.body, dict) else reply.body

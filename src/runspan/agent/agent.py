@@ -288,7 +288,7 @@ class _Turn:
 
 def _assistant_message(reply: LLMResponse) -> Message:
     message: Message = {"role": "assistant", "content": reply.content or None}
-    if reply.reasoning_content:  # DeepSeek refuses a tool's result without it
+    if reply.reasoning_content is not None:  # DeepSeek wants it back, even if it is empty
         message["reasoning_content"] = reply.reasoning_content
     # agentmaker's clients keep here what a provider needs back, such as signed reasoning.
     message |= getattr(reply.raw, "assistant_message", None) or {}

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
 
 from runspan.agent.reply import LLMResponse, Message, as_response
+from runspan.agent.settings import fitted
 
 
 class _Preset(NamedTuple):
@@ -17,15 +18,15 @@ class _Preset(NamedTuple):
 
 _PRESETS = {
     # With no address, the SDK reads OPENAI_BASE_URL.
-    "openai": _Preset(None, ("OPENAI_API_KEY",), "gpt-4o-mini"),
-    "deepseek": _Preset("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), "deepseek-v4-flash"),
+    "openai": _Preset(None, ("OPENAI_API_KEY",), "gpt-6-luna"),
+    "deepseek": _Preset("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), "deepseek-flash"),
     "anthropic": _Preset(
         "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "claude-haiku-4-5"
     ),
     "gemini": _Preset(
         "https://generativelanguage.googleapis.com/v1beta/openai",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        "gemini-3.1-flash-lite",
+        "gemini-3.5-flash-lite",
     ),
     "ollama": _Preset("http://localhost:11434/v1", (), None),
 }
@@ -67,7 +68,7 @@ class LLMClient:
         weakref.finalize(self, self._clients.clear).atexit = False
 
     async def chat(self, messages: list[Message], **kwargs: Any) -> LLMResponse:
-        """`kwargs` go to the SDK's `chat.completions.create`."""
+        """`kwargs` go to the SDK's `chat.completions.create`, fitted to what the model takes."""
         if kwargs.get("stream"):
             raise ValueError("chat() returns a whole reply; call stream() for pieces")
         completion = await self._create(messages, kwargs)
@@ -99,7 +100,9 @@ class LLMClient:
             self._clients[loop] = client, keeper
             await anext(keeper)
         completions = self._clients[loop][0].chat.completions
-        return await completions.create(messages=messages, **{"model": self.model, **options})
+        return await completions.create(
+            messages=messages, **fitted({"model": self.model, **options})
+        )
 
     def __repr__(self) -> str:
         return f"LLMClient({self.provider!r}, {self.model!r})"
@@ -139,13 +142,14 @@ class _Assembly:
             function["name"] = part.get("name") or function.get("name", "")
             function["arguments"] = function.get("arguments", "") + part.get("arguments", "")
             call |= {name: value for name, value in fragment.items() if value}
-        self._reasoning.append(delta.get("reasoning_content", ""))
+        if "reasoning_content" in delta:
+            self._reasoning.append(delta["reasoning_content"])
         self._text.append(delta.get("content") or delta.get("refusal", ""))
         return self._text[-1]
 
     def finish(self) -> LLMResponse:
         reply = self._reply
         reply.content = "".join(self._text)
-        reply.reasoning_content = "".join(self._reasoning) or None
+        reply.reasoning_content = "".join(self._reasoning) if self._reasoning else None
         reply.tool_calls = list(self._calls.values()) or None
         return reply

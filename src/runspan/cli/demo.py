@@ -56,7 +56,7 @@ def _support_agent(tracer: Tracer) -> Agent:
 
     def ask_policy(question: str) -> str:
         llm = _model(
-            "gpt-4o-mini",
+            "gpt-6-luna",
             (call("search_docs", {"query": "damaged on arrival"}), 240, 16),
             (LLMResponse("Yes, in full, within 30 days."), 655, 21),
         )
@@ -72,7 +72,7 @@ def _support_agent(tracer: Tracer) -> Agent:
         return {"refund": "R-77", "state": "sent"}
 
     llm = _model(
-        "gpt-4o",
+        "gpt-6-sol",
         (call("find_order", {"order": 1042}), 412, 18),
         (call("ask_policy", {"question": "Refund for damage?"}), 498, 24),
         (call("refund", {"order": 1042, "amount": 89.0}), 571, 22),
@@ -89,7 +89,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     tracer = Tracer(exporters=[SpanStore()])
     # Loaded now, or the first model call would seem to be the slow one.
-    tracer.prices.find("openai", "gpt-4o")
+    tracer.prices.find("openai", "gpt-6-sol")
     result = _support_agent(tracer).run(_QUERY, result_format="object")
     stored = tracer.flush()
     tracer.close()
