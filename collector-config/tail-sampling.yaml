@@ -51,10 +51,13 @@ processors:
               not:
                 not_sub_policy:
                   name: has-run
-                  type: boolean_attribute
-                  boolean_attribute:
-                    key: gen_ai.agent.invocation.root
-                    value: true
+                  type: ottl_condition
+                  ottl_condition:
+                    error_mode: ignore
+                    span:
+                      - span.attributes["runspan.run.outermost"] == true
+                      # Processes and stored runs of runspan 0.1.0 have only this one.
+                      - span.attributes["gen_ai.agent.invocation.root"] == true
 
       - name: share-of-the-rest
         type: probabilistic

@@ -35,7 +35,8 @@ if os.environ.get("TRACE_REQUESTS"):
 def ask(request):
     question = json.loads(request.body)["question"]
     with runspan.run("support", query=question, trace_carrier=request.headers) as run:
-        return JsonResponse({"answer": assistant.answer(question), "run_id": run.run_id})
+        run.set_reply(answer := assistant.answer(question))
+        return JsonResponse({"answer": answer, "run_id": run.run_id})
 
 
 urlpatterns = [path("ask", ask)]

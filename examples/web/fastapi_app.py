@@ -28,7 +28,8 @@ client = AsyncOpenAI()
 @app.post("/ask")
 def ask(question: Question, request: Request):
     with runspan.run("support", query=question, trace_carrier=request.headers) as run:
-        return {"answer": assistant.answer(question), "run_id": run.run_id}
+        run.set_reply(answer := assistant.answer(question))
+        return {"answer": answer, "run_id": run.run_id}
 
 
 @app.post("/stream")

@@ -29,4 +29,5 @@ if os.environ.get("TRACE_REQUESTS"):
 def ask():
     question = request.json["question"]
     with runspan.run("support", query=question, trace_carrier=request.headers) as run:
-        return {"answer": assistant.answer(question), "run_id": run.run_id}
+        run.set_reply(answer := assistant.answer(question))
+        return {"answer": answer, "run_id": run.run_id}

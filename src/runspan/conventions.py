@@ -30,7 +30,6 @@ MODEL_OPERATIONS: Final = frozenset(
 OPERATION: Final = "gen_ai.operation.name"
 PROVIDER: Final = "gen_ai.provider.name"
 AGENT_NAME: Final = "gen_ai.agent.name"
-OUTERMOST_RUN: Final = "gen_ai.agent.invocation.root"
 CONVERSATION_ID: Final = "gen_ai.conversation.id"
 SERVICE_NAME: Final = "service.name"
 USER_ID: Final = "user.id"
@@ -86,6 +85,8 @@ TOOL_RESULT: Final = "gen_ai.tool.call.result"
 RETRIEVAL_DOCUMENTS: Final = "gen_ai.retrieval.documents"
 RETRIEVAL_QUERY: Final = "gen_ai.retrieval.query.text"
 MEMORY_QUERY: Final = "gen_ai.memory.query.text"
+MCP_METHOD: Final = "mcp.method.name"
+MCP_TOOL_ERROR: Final = "tool_error"  # the error.type of a result that has `isError`
 
 EXCEPTION_EVENT: Final = "exception"
 EXCEPTION_TYPE: Final = "exception.type"
@@ -116,6 +117,9 @@ RETRY_WAIT: Final = "runspan.retry.wait_seconds"
 RETRY_COUNT: Final = "runspan.retry_count"
 
 # Ours, on a run's span
+OUTERMOST_RUN: Final = "runspan.run.outermost"
+PROPOSED_ROOT: Final = "gen_ai.agent.invocation.root"  # not standard; samplers in use filter on it
+OUTERMOST_MARKS: Final = {OUTERMOST_RUN: True, PROPOSED_ROOT: True}
 PARENT_RUN_ID: Final = "runspan.parent_run_id"
 RUN_QUERY: Final = "runspan.run.query"
 RUN_REPLY: Final = "runspan.run.reply"

@@ -87,7 +87,7 @@ class Jaeger(OtlpReceiver):
         """Wait for an outermost run's own span, which is sent after its steps."""
 
         def arrived() -> bool:
-            return any("gen_ai.agent.invocation.root" in span.tags for span in self.spans(trace_id))
+            return any("runspan.run.outermost" in span.tags for span in self.spans(trace_id))
 
         wait_for(arrived, f"the run of trace {trace_id}")
         return self.spans(trace_id)

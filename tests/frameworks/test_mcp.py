@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import sys
 
 import pytest
@@ -58,7 +59,8 @@ def call(server, name="double", arguments=None, *, mode="auto", **options):
 
 
 def remote(provider):
-    return StdioServerParameters(command=sys.executable, args=["-c", SERVER, provider])
+    path = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}  # MCP would not pass it on
+    return StdioServerParameters(command=sys.executable, args=["-c", SERVER, provider], env=path)
 
 
 @pytest.fixture
@@ -125,6 +127,23 @@ def test_a_tool_error_is_a_failure(spans, local):
     assert call(local, "login", {"password": PASSWORD}).is_error
     assert spans.outline(foreign=False) == ["execute_tool login [error]"]
     assert PASSWORD not in repr(spans.all)
+    for side in ("execute_tool login", "tools/call login"):
+        assert spans.named(side).attributes["mcp.method.name"] == "tools/call"
+        assert spans.named(side).attributes["error.type"] == "tool_error"
+
+
+def test_a_provider_gets_the_method_and_the_tool_error(backend, local):
+    runspan.init()
+    call(local, "login", {"password": PASSWORD})
+    exported = backend.span("execute_tool login").attributes
+    assert (exported["mcp.method.name"], exported["error.type"]) == ("tools/call", "tool_error")
+
+
+def test_a_server_in_another_process_reports_a_tool_error(spans, tmp_path):
+    with runspan.run("job") as run:
+        assert call(remote("none"), arguments={"x": "many"}).is_error
+    (served,) = lines(tmp_path / "server.jsonl")
+    assert served["error_type"] == run.events[0]["error_type"] == "tool_error"
 
 
 def test_the_callers_own_meta_is_kept(spans, local):

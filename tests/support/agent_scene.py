@@ -79,3 +79,9 @@ def limited(**limits):
 
 def types(events):
     return [event["type"] for event in events]
+
+
+def conversation(span):
+    """The text of a span's input message and output message; None for each that it lacks."""
+    found = [span.attributes.get(f"gen_ai.{side}.messages") for side in ("input", "output")]
+    return tuple(each and json.loads(each)[0]["parts"][0]["content"] for each in found)

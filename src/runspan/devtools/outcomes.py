@@ -67,7 +67,7 @@ class Finding:
         get = self.event.get
         if self.note:
             said = self.note
-        elif get("error_type") and get("error_type") != "_OTHER":
+        elif get("error_type") and get("error_type") not in ("_OTHER", names.MCP_TOOL_ERROR):
             said = ": ".join(quote(part) for part in (get("error_type"), get("message")) if part)
         else:
             texts = (get(key) for key in ("message", "error", "reason", "result", "query"))

@@ -168,6 +168,12 @@ def describe_step(kind: str, fields: Mapping[str, Any]) -> tuple[str, Attributes
     return f"{name} {subject}" if subject else name, attributes, error
 
 
+def span_kind(attributes: Attributes) -> str:
+    """The kind of a free-form step's span."""
+    is_client = attributes.get(names.OPERATION) in (names.CHAT, names.RETRIEVAL)
+    return "CLIENT" if is_client else "INTERNAL"
+
+
 def _copy_text(value: object, attributes: Attributes, name: str) -> str | None:
     if type(value) is not str:
         return None

@@ -10,7 +10,8 @@ from typing import Any
 import orjson
 
 from runspan import conventions as names
-from runspan.events.flat import describe_step, latency_ms
+from runspan.events.flat import describe_step, latency_ms, span_kind
+from runspan.events.run_content import RunContent
 from runspan.redaction.values import Cleaner
 from runspan.spans import Attributes, Span, parsed
 from runspan.usage.prices import CATALOGUE, PriceBook
@@ -37,6 +38,7 @@ def to_spans(
     prices: PriceBook = CATALOGUE,
     agent_name: str = "agent",
     metadata: Mapping[str, Mapping[str, Any]] | None = None,
+    capture_content: bool = False,
 ) -> list[Span]:
     """Clean spans for the events of any number of runs. `metadata` is by `trace_id`.
 
@@ -54,6 +56,8 @@ def to_spans(
         runs[key].read(event["type"], as_dict(event.get("data")), at)
     for run in runs.values():
         run.close()
+        if capture_content:
+            run.span.attributes |= run.content.attributes(run.span.status)
     _join(runs)
     return [span for run in runs.values() for span in (*run.steps, run.span)]
 
@@ -99,6 +103,7 @@ class _Run:
         self.key, self.cleaner, self._prices = str(first.get("trace_id")), cleaner, prices
         self.parent_key = str(parent) if (parent := first.get("parent_trace_id")) else None
         self._known: set[str] = set()
+        self.content = RunContent(cleaner, self._known)
         self._shared: Attributes = {names.RUN_ID: cleaner.unique_identifier(self.key)}
         if (group := first.get("run_group_id")) is not None:
             self._shared[names.RUN_GROUP_ID] = cleaner.name(group)
@@ -141,7 +146,8 @@ class _Run:
         elif kind != "error" or not self._explains_failure(data, at):
             fields = self.cleaner.value(data, known=self._known)
             name, attributes, error = describe_step(self.cleaner.name(kind), fields)
-            (span := self._add(name, attributes, at)).error = error
+            span = self._add(name, attributes, at)
+            span.kind, span.error = span_kind(attributes), error
             self._last_error = (data, span) if kind == "error" else self._last_error
 
     def _add(self, name: str, attributes: Attributes, at: int) -> Span:
@@ -156,6 +162,7 @@ class _Run:
     def _keep(self, attribute: str, value: object) -> None:
         if value is not None:
             self.span.attributes[attribute] = self._as_text(value)
+            self.content.keep(attribute, value)
 
     def _fail(self, span: Span, error_type: object, message: object) -> None:
         code, message = error_in(message) or (None, message)
@@ -294,7 +301,7 @@ def _join(runs: dict[str, _Run]) -> None:
         elif root != key:
             run.span.parent_id = _derived_id(root, 8)
         else:
-            run.span.attributes[names.OUTERMOST_RUN] = True
+            run.span.attributes |= names.OUTERMOST_MARKS
         for span in (*run.steps, run.span):
             span.trace_id = _derived_id(root, 16)
             if root != key:

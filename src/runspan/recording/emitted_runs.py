@@ -51,7 +51,7 @@ class _EmittedRun:
     def __init__(self, first: Mapping[str, Any], outer: Frame | None, pipeline: Pipeline) -> None:
         self._step = step = Step(outer, pipeline)
         self._last_ns = max(1, time.time_ns() - round(latency_ms(first) * 1e6))
-        attributes = {names.OPERATION: names.INVOKE_AGENT, names.OUTERMOST_RUN: True}
+        attributes = {names.OPERATION: names.INVOKE_AGENT, **names.OUTERMOST_MARKS}
         attributes[names.RUN_ID] = step.cleaner.unique_identifier(first["run_id"])
         step.track()
         if step.records:

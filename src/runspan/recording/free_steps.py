@@ -7,7 +7,7 @@ from typing import Any, Self
 import orjson
 
 from runspan import conventions as names
-from runspan.events.flat import describe_step, latency_ms
+from runspan.events.flat import describe_step, latency_ms, span_kind
 from runspan.events.summary import total_tokens
 from runspan.pipeline.delivery import Pipeline
 from runspan.pipeline.ownership import EMITTED, Sighting
@@ -77,6 +77,7 @@ def begin_step(
     step.track()
     if step.records:
         name, attributes, error = _describe(step)
+        step.kind = span_kind(attributes)
         if owner is not None:
             attributes[names.COUNTED_BY] = f"{owner.span_id:016x}"
         step.open(name, attributes, start_ns=start_ns)

@@ -64,7 +64,10 @@ class Run:
         record_event({**data, "type": type}, frame if inside else step, step.pipeline)
 
     def set_reply(self, reply: object) -> None:
-        """Keep the run's final answer on its span, redacted and cut like its query."""
+        """Keep the run's final answer on its span, redacted and cut like its query.
+
+        With `capture_content`, it is also the run's output message.
+        """
         self._step.set_reply(reply)
 
     def feedback(

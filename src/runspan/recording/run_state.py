@@ -70,7 +70,7 @@ class RunState:
         self.agent = name
         attributes: Attributes = {names.OPERATION: names.INVOKE_AGENT, names.AGENT_NAME: name}
         if self.parent is None:
-            attributes[names.OUTERMOST_RUN] = True
+            attributes |= names.OUTERMOST_MARKS
         if parent_run_id := parent_run_id or (self.parent.run_id if self.parent else None):
             attributes[names.PARENT_RUN_ID] = parent_run_id
         return attributes

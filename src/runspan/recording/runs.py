@@ -10,6 +10,7 @@ from opentelemetry.context import Context
 
 from runspan import conventions as names
 from runspan.budget.limits import RunLimits
+from runspan.events.run_content import RunContent
 from runspan.exporters.routes import context_under
 from runspan.guard import contain
 from runspan.ids import new_trace_id
@@ -42,6 +43,8 @@ class RunStep(Step):
     run: RunState
     after_end: Callable[[BaseException | None], None] | None = None
     """Called with the run's error, if it has one, once its span has been delivered."""
+    content: RunContent | None = None
+    """Its input and output, if its tracer captures content."""
 
     def __init__(self, options: RunOptions, outer: Frame | None, *, late: bool = False) -> None:
         """Work that outlives a run, and starts one of its own, is not bound by the old limits.
@@ -94,6 +97,9 @@ class RunStep(Step):
         self._keep(attributes, names.RUN_SCOPE, options.scope)
         self._keep(attributes, names.RUN_QUERY, options.query)
         self.open(f"{names.INVOKE_AGENT} {run.agent}", attributes, remote=remote)
+        if self.pipeline is not None and self.pipeline.capture_content:
+            self.content = RunContent(self.cleaner, self.known_secrets)
+            self.content.keep(names.RUN_QUERY, options.query)
 
     def otel_context(self) -> Context | None:
         return with_baggage(self.run.baggage, super().otel_context())
@@ -101,6 +107,8 @@ class RunStep(Step):
     def set_reply(self, reply: object) -> None:
         if self.records and not self.ended:
             self._keep(self.attributes, names.RUN_REPLY, reply)
+            if self.content is not None:
+                self.content.keep(names.RUN_REPLY, reply)
 
     def _keep(self, attributes: Attributes, name: str, value: object) -> None:
         """Set an attribute, in a form that every version of the SDK keeps."""
@@ -112,6 +120,9 @@ class RunStep(Step):
 
     def conclude(self, error: BaseException | None, interrupted: bool) -> None:
         self.attributes |= self.run.close()
+        if self.content is not None and self.span is not None:
+            ending = names.SUCCESS if self.span.error is None else names.ERROR
+            self.attributes |= self.content.attributes(self.attributes.get(names.STATUS, ending))
 
     def _finish(self, error: BaseException | None, interrupted: bool, end_ns: int) -> None:
         try:

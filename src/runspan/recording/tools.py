@@ -50,6 +50,8 @@ class ToolCall(Step):
     _unkept_yields = 0
     _result: Any = None
     _status = names.SUCCESS
+    error_type = "_OTHER"
+    """Its `error.type`, should its outcome be `error` with no exception."""
 
     @classmethod
     def begin(
@@ -116,7 +118,7 @@ class ToolCall(Step):
             self.attributes[names.STATUS] = self._status
         if error is None and self._status in names.FAILED_STATUSES:
             self.attributes[names.ERROR_TYPE] = (
-                "_OTHER" if self._status == names.ERROR else self._status
+                self.error_type if self._status == names.ERROR else self._status
             )
             self.span.error = self.attributes.get(names.TOOL_RESULT, "")
 

@@ -9,7 +9,7 @@ from runspan.devtools.findings import examine, was_left_early
 from runspan.devtools.masking import mask_fields, mask_name
 from runspan.devtools.sources.lines import Lines, LineSource, as_id, restore_numbers, time_of
 from runspan.devtools.summary import NO_RUN, RunSummary, spending
-from runspan.events.flat import Event, describe_step
+from runspan.events.flat import Event, describe_step, span_kind
 from runspan.spans import Attributes, Span
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -177,4 +177,5 @@ def run_spans(events: list[Event], known: set[str]) -> list[Span]:
         spans[span_id] = Span(
             name, trace_id, span_id, parent_id, start_ns, end_ns, attributes | shared, error=error
         )
+        spans[span_id].kind = span_kind(attributes)
     return list(spans.values())

@@ -67,11 +67,15 @@ def step_detail(span: Span) -> View:
     tools = attributes.get(names.TOOL_DEFINITIONS)
     raised = [event for event in span.events if event.name == names.EXCEPTION_EVENT]
     fatal = raised[-1] if raised and span.error is not None else None
+    values, messages = _values(span), _conversation(attributes)
+    if span.is_run:  # its messages have these at full length
+        for message in messages:
+            values.pop("Answer" if message["is_reply"] else "Question", None)
     return {
-        "blocks": [{"title": title, **_block(value)} for title, value in _values(span).items()],
+        "blocks": [{"title": title, **_block(value)} for title, value in values.items()],
         "error": None if span.error is None else _failure(span, fatal.attributes if fatal else {}),
         "retries": [{"status": status, "wait": wait_ms} for _, wait_ms, status in retries(span)],
-        "messages": _conversation(attributes),
+        "messages": messages,
         "facts": facts,
         "tools": None if tools is None else _block(tools),
         "events": [

@@ -5,8 +5,10 @@ SDK call inside it, nor refuse a call, and its presence changes how models strea
 """
 
 import functools
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from runspan import conventions as names
 from runspan.instrumentation.driver import catching
 from runspan.instrumentation.frameworks.steps import (
     framework_step,
@@ -30,6 +32,7 @@ from runspan.wire.hosts import Server
 from runspan.wire.openai_chat import ChatCompletions, Completions
 
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_MAX_PIECES = 20_000
 
 
 class _Chat(ChatCompletions):
@@ -194,7 +197,23 @@ def _retrieval(frame: Frame | None, retriever: Any, /, input: Any, *_: Any, **__
     return stage(frame, "rag_retrieve", query=input, retriever=retriever.get_name())
 
 
-@framework_step()
+def _as_output(result: Any) -> Any:
+    is_message = getattr(result, "type", None) in ("ai", "AIMessageChunk")
+    return str(result.text) if is_message else result
+
+
+def _read_output(step: Step, result: Any) -> None:
+    if isinstance(step, RunStep) and step.content is not None:
+        step.content.keep(names.RUN_REPLY, "".join(step.source) or _as_output(result))
+
+
+def _read_piece(step: Step, piece: Any) -> None:
+    if step.source is not None and len(step.source) < _MAX_PIECES:
+        if isinstance(text := _as_output(piece), str) and text:
+            step.source.append(text)
+
+
+@framework_step(Reader(_read_output, _read_piece))
 def _chain(frame: Frame | None, chain: Any, /, *args: Any, **options: Any) -> Any:
     """Only the outermost chain has a span, which holds its calls together."""
     if is_frameworks(frame):
@@ -205,7 +224,12 @@ def _chain(frame: Frame | None, chain: Any, /, *args: Any, **options: Any) -> An
     name = config.get("run_name") or chain.get_name()
     if frame is not None and frame.run is not None:
         return stage(frame, "chain", name=name)
-    return RunStep(RunOptions(name), frame)
+    run = RunStep(RunOptions(name), frame)
+    if run.content is not None:  # a chain's input and output may be whole prompts
+        run.source, asked = [], args[0] if args else options.get("input")
+        if not isinstance(asked, Iterator | AsyncIterator):
+            run.content.keep(names.RUN_QUERY, asked)
+    return run
 
 
 def _chain_stream(original: Any) -> Any:
@@ -254,6 +278,7 @@ _RUNNABLES = "langchain_core.runnables"
 CHAINS = [
     *_both(f"{_RUNNABLES}.base", "RunnableSequence.{a}invoke", _chain),
     *_both(f"{_RUNNABLES}.base", "RunnableSequence.{a}batch", _chain),
+    *_both(f"{_RUNNABLES}.base", "RunnableSequence.{a}stream", _chain),
     *_both(f"{_RUNNABLES}.base", "RunnableParallel.{a}invoke", _chain),
     *_both(f"{_RUNNABLES}.base", "RunnableLambda.{a}invoke", _chain),
     *_both(f"{_RUNNABLES}.base", "Runnable._{a}transform_stream_with_config", _chain_stream),

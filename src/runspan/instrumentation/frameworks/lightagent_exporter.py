@@ -57,6 +57,7 @@ class LightAgentExporter:
             prices=tracer.prices,
             agent_name=self._agent_name,
             metadata={str(event.get("trace_id")): metadata or {} for event in events[:1]},
+            capture_content=tracer.capture_content,
         )
         route, replayed = tracer.begin_trace(), {}
         parents: dict[str | None, SpanContext] = {}

@@ -23,6 +23,15 @@ from runspan.recording.tools import ToolCall
 from runspan.usage.tokens import as_dict
 
 _SERVER = f"{MCP} SERVER"
+_CALL_TOOL = "tools/call"
+
+
+def _begin(
+    frame: Frame | None, name: str, arguments: Any, observer: str, **opening: Any
+) -> ToolCall | None:
+    if call := ToolCall.begin(frame, name, arguments or {}, observer, **opening):
+        call.attributes[names.MCP_METHOD], call.error_type = _CALL_TOOL, names.MCP_TOOL_ERROR
+    return call
 
 
 def _read_result(call: ToolCall, result: Any) -> None:
@@ -44,7 +53,7 @@ _tool_step = framework_step(Reader(_read_result))
 def _called(
     frame: Frame | None, _: Any, /, name: str, arguments: Any = None, *__: Any, **___: Any
 ) -> ToolCall | None:
-    return ToolCall.begin(frame, name, arguments or {}, f"{MCP} CLIENT")
+    return _begin(frame, name, arguments, f"{MCP} CLIENT")
 
 
 def _carrying_trace(call_tool: Any) -> Any:
@@ -73,14 +82,14 @@ def _carrying_trace(call_tool: Any) -> Any:
 def _served(frame: Frame | None, request: Any) -> ToolCall | None:
     params = as_dict(request.params)
     caller, _ = read_headers(trace_headers(request.meta or {}))
-    name, arguments = str(params.get("name")), params.get("arguments") or {}
-    return ToolCall.begin(frame, name, arguments, _SERVER, kind="SERVER", remote=caller)
+    name, arguments = str(params.get("name")), params.get("arguments")
+    return _begin(frame, name, arguments, _SERVER, kind="SERVER", remote=caller)
 
 
 def _serving(middleware: Any) -> Any:
     @functools.wraps(middleware)
     async def serve(self: Any, request: Any, call_next: Any) -> Any:
-        if request.method != "tools/call":
+        if request.method != _CALL_TOOL:
             return await middleware(self, request, call_next)
 
         async def handle(request: Any) -> Any:
