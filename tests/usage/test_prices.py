@@ -1,12 +1,21 @@
 import random
+import time
+from itertools import count
+from types import SimpleNamespace
 
 import genai_prices
 import pytest
-from genai_prices.data_snapshot import get_snapshot
+from genai_prices.data_snapshot import get_snapshot, set_custom_snapshot
+from genai_prices.data_units import unit_data
 
 import runspan
+from runspan.guard import swallowed
+from runspan.usage import prices
 from runspan.usage.prices import CATALOGUE, PriceBook
 from runspan.usage.tokens import Usage
+from runspan.wire.hosts import server_at
+
+MINUTES = count(int(time.time()) // 60 + 1000)
 
 
 def test_the_arithmetic_agrees_with_genai_prices_for_every_listed_model():
@@ -132,3 +141,74 @@ def test_the_users_prices_override_the_catalogue_and_may_have_cache_rates():
 def test_bad_prices_are_refused_by_name(rates):
     with pytest.raises(ValueError, match=r"prices\['mine'\].*output_per_million"):
         runspan.Tracer(prices={"mine": rates})
+
+
+@pytest.mark.parametrize(
+    ("host", "model", "factor"),
+    [
+        ("api.openai.com", "gpt-5.6-sol", 1),
+        ("eu.api.openai.com", "gpt-5.6-sol", 1.1),
+        ("jp.api.openai.com", "gpt-5.4-mini", 1.1),
+        ("eu.api.openai.com", "gpt-5-mini", 1),
+        ("eu.api.openai.com", "gpt-5.2", 1),
+        ("gov.api.openai.com", "gpt-5.2", 1.1),
+        ("aiplatform.googleapis.com", "claude-sonnet-4-5@20250929", 1),
+        ("us-east5-aiplatform.googleapis.com", "claude-sonnet-4-5@20250929", 1.1),
+        ("us-east5-aiplatform.googleapis.com", "claude-opus-4-1@20250805", 1),
+        ("aiplatform.eu.rep.googleapis.com", "publishers/google/models/gemini-3.5-flash", 1.1),
+        ("us-central1-aiplatform.googleapis.com", "gemini-2.5-flash", 1),
+        ("us-central1-aiplatform.googleapis.com", "gemini-3-flash-preview", 1),
+        ("api.eu.mistral.ai", "mistral-small-latest", 1.1),
+    ],
+)
+def test_a_regional_host_adds_a_tenth_to_the_tokens_of_newer_models(host, model, factor):
+    provider, usage = server_at(f"https://{host}").provider, Usage(1000, 100, 500)
+    listed, regional = (CATALOGUE.find(provider, model, address=at) for at in (None, host))
+    assert regional.cost(usage) == pytest.approx(factor * listed.cost(usage))
+    if (searched := listed.cost(usage, {"web_searches": 1})) is not None:
+        added = (factor - 1) * listed.cost(usage)
+        assert regional.cost(usage, {"web_searches": 1}) == pytest.approx(searched + added)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Moves the prices' clock to a minute in which nothing has been looked up."""
+
+    def next_minute():
+        now = next(MINUTES) * 60
+        monkeypatch.setattr(prices, "time", SimpleNamespace(time=lambda: now))
+
+    next_minute()
+    return next_minute
+
+
+def test_prices_that_genai_prices_fetches_are_followed(model_server, clock):
+    model = {"id": "novel", "match": {"equals": "novel"}, "prices": {"input_mtok": 7}}
+    seller = {"id": "openai", "name": "OpenAI", "api_pattern": "x", "models": [model]}
+    model_server.replies({"providers": [seller], "units": unit_data})
+    assert CATALOGUE.find("openai", "novel") is None
+    try:
+        with genai_prices.UpdatePrices(url=model_server.url) as updates:
+            assert updates.wait()
+            clock()
+            assert CATALOGUE.find("openai", "novel").cost(Usage(1000, 0)) == 0.007
+    finally:
+        set_custom_snapshot(None)
+
+
+def test_the_catalogues_arithmetic_wins_if_a_later_version_changes_it(monkeypatch, clock):
+    calculate = genai_prices.types.ModelPrice.calc_price
+
+    def doubled(self, usage):
+        return {name: 2 * dollars for name, dollars in calculate(self, usage).items()}
+
+    assert not CATALOGUE.find("openai", "gpt-4o").needs_listing
+    monkeypatch.setattr(genai_prices.types.ModelPrice, "calc_price", doubled)
+    clock()
+    assert CATALOGUE.find("openai", "gpt-4o").cost(Usage(1000, 0)) == 0.005
+
+
+def test_the_cost_is_unknown_if_a_later_version_drops_what_is_used(monkeypatch, clock):
+    monkeypatch.delattr(genai_prices.types.ModelInfo, "get_prices")
+    assert CATALOGUE.find("openai", "gpt-4o") is None
+    assert swallowed.pop("reading a price from genai-prices") == 1

@@ -158,9 +158,8 @@ class Ledger:
 
     def _refuse_unpriced(self, model: str | None, call: Unpriced, allowed: float) -> NoReturn:
         fee, rates = "{'per_call': ...}", "{'input_per_million': ..., 'output_per_million': ...}"
-        give = (
-            f"runspan.init(prices={{{call.name!r}: {rates if model and call.is_metered else fee}}})"
-        )
+        form = rates if model and call.is_metered else fee
+        give = f"runspan.init(prices={{{call.name!r}: {form}}})"
         if not call.is_metered:
             problem = f"a call of {call.name!r} does not say what it spends. Give its price: {give}"
         elif model is None:

@@ -2,6 +2,7 @@
 
 from enum import Enum
 
+from runspan import conventions as names
 from runspan.budget.ledger import Charge, Unpriced
 from runspan.guard import warn_once
 from runspan.pipeline.delivery import Pipeline
@@ -52,6 +53,8 @@ class BilledCall(Step):
         self._requested_under = exchange.requested_under()
         self._prices = self.pipeline.prices if self.pipeline else CATALOGUE
         self._estimates = self.run is not None and self.run.ledger.caps_spending
+        if self.run is not None and names.CONVERSATION_ID in self.run.attributes:
+            exchange.in_named_conversation = True
 
     def take_stated(self, usage: Usage, total_tokens: int = 0) -> None:
         """Take counts that were stated for a call whose text we never saw."""
@@ -109,9 +112,11 @@ class BilledCall(Step):
         priced, is_whole = stated_sum(exchange.reported_cost), True
         if priced is None:
             price = self._price(conditions, *models)
-            priced, is_whole = self._prices.reckon(
-                price, usage, units, server.provider, conditions, server.address
-            )
+
+            def find(model: str) -> Price | None:
+                return price if model in models else self._price(conditions, model)
+
+            priced, is_whole = price.reckon(usage, units, find) if price else (None, False)
         cost = priced if is_whole else None
         if self.vantage is Vantage.REPORT:  # it may be a free, local model: guess at nothing
             if priced is None and self._estimates and usage.total_tokens:

@@ -10,6 +10,7 @@ from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
 
 _MAX_LISTED = 128
+_OPENAI_HOSTS = ("openai", "azure.ai.openai")
 
 
 def request_attributes(
@@ -21,6 +22,12 @@ def request_attributes(
         attributes[names.REQUEST_MODEL] = identifier(model)
     if server.provider:
         attributes[names.PROVIDER] = identifier(server.provider)
+    if exchange.openai_api and server.provider in _OPENAI_HOSTS:
+        attributes[names.OPENAI_API] = exchange.openai_api
+    if exchange.in_named_conversation:
+        attributes.pop(names.CONVERSATION_ID, None)
+    if type(guardrail := exchange.request.get("guardrailIdentifier")) is str:
+        attributes[names.GUARDRAIL_ID] = identifier(guardrail)
     if server.address:
         attributes[names.SERVER_ADDRESS] = identifier(server.address)
     if server.port:
@@ -65,6 +72,8 @@ def _plain(values: dict[str, Any], cleaner: Cleaner) -> Attributes:
             plain[name] = cleaner.identifier(value)
         elif (kind is float and math.isfinite(value)) or (kind is int and abs(value) < 2**63):
             plain[name] = float(value) if name in names.FRACTIONAL_SETTINGS else value
+        elif kind is bool and name == names.PARALLEL_TOOL_CALLS:
+            plain[name] = value
         elif kind in (list, tuple) and (texts := _texts(value, cleaner)):
             plain[name] = texts
     return plain

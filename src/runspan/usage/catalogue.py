@@ -57,6 +57,12 @@ class Listing:
         is_empty = self._prices == type(self._prices)()
         return bool(is_empty or getattr(self._prices, "input_mtok", None) == 0)
 
+    @property
+    def omits_audio(self) -> bool:
+        """OpenAI's audio models bill far more for audio, and some are listed for text alone."""
+        is_for_audio = re.match(r"gpt-.*audio", self._found.model.id) is not None
+        return is_for_audio and getattr(self._prices, "input_audio_mtok", None) is None
+
     def bands(self, names: tuple[str, ...]) -> list[tuple[int, dict[str, float]]]:
         """Those rates a million tokens, by the input size above which they apply, largest first."""
         listed = {name: getattr(self._prices, f"{name}_mtok", None) for name in names}

@@ -2,11 +2,11 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -90,12 +90,20 @@ class Price:
         dollars, is_whole = self.reckon(usage, units)
         return dollars if is_whole else None
 
-    def reckon(self, usage: Usage, units: Units | None = None) -> Reckoning:
+    def reckon(
+        self,
+        usage: Usage,
+        units: Units | None = None,
+        find: "Callable[[str], Price | None] | None" = None,
+    ) -> Reckoning:
+        """`find` gives the price of another model that took a share of the call."""
         if not self.by_tokens:
             if self.per_call is not None:
                 return self.per_call, True
         elif usage.input_tokens is None or usage.partial:
             return _UNKNOWN
+        elif isinstance(usage, SummedUsage):
+            return self._in_shares(usage, units or {}, find or (lambda _: None))
         rates = self.bands[0][1]
         if len(self.bands) > 1:
             rates = next(rates for start, rates in self.bands if (usage.input_tokens or 0) > start)
@@ -110,6 +118,24 @@ class Price:
             contain("pricing a call with genai-prices", error)
         return dollars if self.by_tokens else None, False
 
+    def _in_shares(
+        self, usage: SummedUsage, units: Units, find: "Callable[[str], Price | None]"
+    ) -> Reckoning:
+        # A fee, and what is not tokens, are billed once for the whole call.
+        once = {unit: amount for unit, amount in units.items() if not is_tokens(unit)}
+        fee, (dollars, is_whole) = self.cost(Usage(0, 0)) or 0, self.reckon(Usage(0, 0), once)
+        is_whole &= not usage.has_doubtful_share and all(
+            units[unit] <= sum(share.units.get(unit, 0) for share in usage.shares)
+            for unit in units.keys() - once.keys()
+        )
+        for model, counts, its_units in usage.shares:
+            price = find(model) if model else self
+            cost, is_priced = price.reckon(counts, its_units) if price else _UNKNOWN
+            is_whole &= is_priced
+            if cost is not None:
+                dollars = round((dollars or 0) + cost - fee * (price is self), 12)
+        return dollars, is_whole
+
     def _with_units(self, dollars: float, rates: _Rates, usage: Usage, units: Units) -> Reckoning:
         rated = {unit: amount for unit, amount in units.items() if self._has_rate(unit, rates)}
         is_whole = all(unit in rated or not amount for unit, amount in units.items())
@@ -121,11 +147,10 @@ class Price:
 
     def _has_rate(self, unit: str, rates: _Rates) -> bool:
         if is_tokens(unit):
+            if "audio" in unit and self.listing and self.listing.omits_audio:
+                return False
             return unit in rates.long_writes or is_modality(unit)
         return self.listing.has_rate(unit) if self.listing else self.per_call is not None
-
-
-_FREE = Price(per_call=0.0, by_tokens=False)
 
 
 class PriceBook:
@@ -173,43 +198,10 @@ class PriceBook:
         if (dollars := stated_sum(stated)) is not None:
             return dollars
         named = [model for model in models if type(model) is str]
-        price = self.find(provider, *named, address=address)
-        dollars, is_whole = self.reckon(price, usage, None, provider, (), address)
+        find = partial(self.find, provider, address=address)
+        price = find(*named)
+        dollars, is_whole = price.reckon(usage, None, find) if price else _UNKNOWN
         return dollars if is_whole else None
-
-    def reckon(
-        self,
-        price: Price | None,
-        usage: Usage,
-        units: Units | None,
-        provider: str | None,
-        conditions: Conditions,
-        address: str | None,
-    ) -> Reckoning:
-        """A call at its `price`, but for the shares of it that other models took."""
-        if price is None:
-            return _UNKNOWN
-        if not isinstance(usage, SummedUsage) or usage.partial:
-            return price.reckon(usage, units)
-        # What no share accounts for is billed once, as is the fee for a call.
-        rest = {
-            unit: max(0, amount - sum(share.units.get(unit, 0) for share in usage.shares))
-            for unit, amount in (units or {}).items()
-        }
-        parts = [price.reckon(Usage(0, 0), rest)]
-        fee = price.cost(Usage(0, 0)) or 0
-        is_whole = not any(amount and is_tokens(unit) for unit, amount in rest.items())
-        for model, counts, its_units in usage.shares:
-            own = price
-            if model is not None:
-                # A tier is that of the model asked for, and another may have only its usual one.
-                found = self.find(provider, model, conditions=conditions, address=address)
-                is_whole &= found is not None
-                own = found or self.find(provider, model, address=address) or _FREE
-            dollars, is_priced = own.reckon(counts, its_units)
-            parts.append((dollars and dollars - fee * (own is price), is_priced))
-        dollars = round(sum(dollars or 0 for dollars, _ in parts), 12)
-        return dollars, is_whole and all(is_priced for _, is_priced in parts)
 
 
 def stated_sum(stated: Any) -> float | None:

@@ -9,7 +9,7 @@ _OPENAI_BEFORE_MARCH_2026 = (
 )
 # Each kind of host, and the models that cost more there.
 _DEARER = {
-    r"gov\.api\.openai\.com": r"",
+    r"gov\.api\.openai\.com": r"gpt-[3-9](?!.*(audio|realtime|transcribe|tts))|o\d",
     r"\w\w\.api\.openai\.com": rf"(?!{_OPENAI_BEFORE_MARCH_2026})",
     r"(?!global-)[\w-]+-aiplatform\.googleapis\.com|aiplatform\.\w+\.rep\.googleapis\.com": (
         r"claude-(?!3|(opus|sonnet)-4(-1)?(@|-20|$))|gemini-(?![12]\.|.*(preview|embedding|-2\.5))"

@@ -1,7 +1,8 @@
 """Token counts, of one call or of a whole run."""
 
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from runspan import conventions as names
@@ -10,6 +11,11 @@ from runspan.spans import Attributes
 ASSUMED_TOKENS = 1000
 """Each way, for a call that reports no count and shows no text to estimate one from."""
 _WITHOUT_OUTPUT = (names.EMBEDDINGS, names.RERANK, names.OCR, names.CLASSIFICATION, names.DECISION)
+_LIFETIME = re.compile(r"\d{1,3}[a-z]")
+_USUAL_LIFETIMES = ("5m", "30m")  # Anthropic's and OpenAI's
+
+Declined = Mapping[str | None, bool | None]
+"""By model: whether its refusal is billed if it came before any output. None if unknown."""
 
 
 @dataclass(slots=True)
@@ -87,7 +93,7 @@ class Usage:
         return cls(total, count(output), cache_read, cache_write)
 
     @classmethod
-    def from_anthropic(cls, counts: dict[str, Any]) -> "Usage":
+    def from_anthropic(cls, counts: dict[str, Any], declined: Declined | None = None) -> "Usage":
         get = counts.get
         usage = cls.from_parts(
             get("input_tokens"),
@@ -96,10 +102,7 @@ class Usage:
             get("cache_creation_input_tokens"),
         )
         usage.reasoning_tokens = count(as_dict(get("output_tokens_details")).get("thinking_tokens"))
-        for iteration in map(as_dict, as_list(get("iterations"))):
-            if iteration.get("type") == "compaction":  # billed, but not in the totals
-                usage += cls.from_anthropic(iteration | {"iterations": None})
-        return usage
+        return _with_iterations(usage, counts, declined or {}) if get("iterations") else usage
 
     @classmethod
     def from_dict(cls, usage: object) -> "Usage":
@@ -118,15 +121,13 @@ class Usage:
         if total and input_tokens is not None and output_tokens is not None:
             # xAI and Gemini count reasoning in the total but not in the completion.
             output_tokens = max(output_tokens, total - input_tokens)
-        read = read or inputs.get("cached_tokens", get("prompt_cache_hit_tokens"))  # DeepSeek's
+        # DeepSeek and Moonshot count the cache beside the totals.
+        read = read or inputs.get("cached_tokens")
+        read = get("prompt_cache_hit_tokens", get("cached_tokens")) if read is None else read
         written = written or inputs.get("cache_write_tokens") or inputs.get("cache_creation_tokens")
-        return cls(
-            input_tokens,
-            output_tokens,
-            count(read),
-            count(written),
-            count(outputs.get("reasoning_tokens")),
-        )
+        reasoned = count(outputs.get("reasoning_tokens"))
+        counts = cls(input_tokens, output_tokens, count(read), count(written), reasoned)
+        return _with_iterations(counts, usage, {}) if get("iterations") else counts
 
 
 class Share(NamedTuple):
@@ -143,10 +144,49 @@ class SummedUsage(Usage):
     """The counts of a call in which a server asked a model more than once, or several models."""
 
     shares: tuple[Share, ...] = ()
+    """Those that are known to be billed, and at which model's rates."""
+    has_doubtful_share: bool = False
 
     @classmethod
-    def of(cls, *shares: Share) -> "SummedUsage":
-        return cls(*astuple(sum((share.usage for share in shares), Usage())), shares)  # type: ignore[call-arg]
+    def of(cls, total: Usage, shares: Iterable[Share], *, in_doubt: bool) -> "SummedUsage":
+        return cls(**asdict(total), shares=tuple(shares), has_doubtful_share=in_doubt)
+
+
+def _with_iterations(stated: Usage, counts: dict[str, Any], declined: Declined) -> Usage:
+    """Anthropic's `stated` totals leave out compactions, advisors and attempts that declined."""
+    turns = [turn for turn in map(as_dict, as_list(counts["iterations"])) if turn]
+    kinds = [turn.get("type") for turn in turns]
+    if kinds in ([], ["message"]):
+        return stated
+    shares = [
+        Share(
+            model if type(model := turn.get("model")) is str else None,
+            Usage.from_anthropic(turn | {"iterations": None}).of_one_call(),
+            long_writes_in(turn.get("cache_creation")),
+        )
+        for turn in turns
+    ]
+    if "message" not in kinds and "fallback_message" not in kinds:
+        shares.append(Share(None, stated, long_writes_in(counts.get("cache_creation"))))
+    total = sum((share.usage for share in shares), Usage())
+    total.reasoning_tokens = total.reasoning_tokens or stated.reasoning_tokens
+    silent = set()
+    if "fallback_message" in kinds:
+        spoke = {share.model for share in shares if share.usage.output_tokens}
+        silent = {share.model for share in shares} - spoke
+    billed = [share for share in shares if share.model not in silent or declined.get(share.model)]
+    in_doubt = any(declined.get(model) is None for model in silent)
+    return SummedUsage.of(total, billed, in_doubt=in_doubt)
+
+
+def long_writes_in(by_lifetime: object) -> dict[str, float]:
+    """The units for cache writes that outlast the usual ones, from any provider's names."""
+    return {
+        f"cache_write_{lifetime[0]}_tokens": tokens
+        for name, given in as_dict(by_lifetime).items()
+        if given and (tokens := count(given)) and (lifetime := _LIFETIME.search(str(name)))
+        if lifetime[0] not in _USUAL_LIFETIMES
+    }
 
 
 def count(value: object) -> int | None:

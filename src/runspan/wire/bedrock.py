@@ -3,10 +3,17 @@
 from typing import Any
 
 from runspan import conventions as names
-from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
+from runspan.usage.tokens import Usage, as_dict, as_list, count, long_writes_in
+from runspan.usage.units import UNLISTED, Conditions
 from runspan.wire import shapes
-from runspan.wire.exchange import Exchange, Prompt, conditions_in, prompt_of_texts, settings_in
+from runspan.wire.exchange import (
+    Exchange,
+    Prompt,
+    conditions_in,
+    prompt_of_texts,
+    settings_in,
+    tool_choice,
+)
 from runspan.wire.shapes import Part
 
 _SETTINGS = {
@@ -17,15 +24,26 @@ _SETTINGS = {
     **dict.fromkeys(("stopSequences", "stop_sequences", "stop"), names.STOP_SEQUENCES),
     "temperature": names.TEMPERATURE,
 }
+_MAX_RESULT_BLOCKS = 128
 
 
 class Converse(Exchange):
     """A call of Converse or ConverseStream. Nova speaks this through InvokeModel too."""
 
     messages_key = "messages"
+    _ran_hosted_tool = False
+    _result: dict[str, Any] | None = None
+    """That of the hosted tool which a stream is telling of."""
 
     def settings(self) -> dict[str, object]:
-        return settings_in(as_dict(self.request.get("inferenceConfig")), _SETTINGS)
+        get = self.request.get
+        settings = settings_in(as_dict(get("inferenceConfig")), _SETTINGS)
+        settings[names.GUARDRAIL_ID] = as_dict(get("guardrailConfig")).get("guardrailIdentifier")
+        if as_dict(get("outputConfig")).get("textFormat"):
+            settings[names.OUTPUT_TYPE] = "json"
+        for mode, tool in as_dict(as_dict(get("toolConfig")).get("toolChoice")).items():
+            settings[names.TOOL_CHOICE] = tool_choice(mode, as_dict(tool).get("name"))
+        return settings
 
     def tools(self) -> list[dict[str, Any]]:
         tools = as_list(as_dict(self.request.get("toolConfig")).get("tools"))
@@ -36,7 +54,7 @@ class Converse(Exchange):
                 as_dict(spec.get("inputSchema")).get("json"),
             )
             for tool in tools
-            if (spec := as_dict(as_dict(tool).get("toolSpec")))
+            if (spec := as_dict(as_dict(tool).get("toolSpec") or as_dict(tool).get("systemTool")))
         ]
 
     def requested_under(self) -> Conditions:
@@ -63,11 +81,30 @@ class Converse(Exchange):
 
     def _read_block(self, index: int | None, block: dict[str, Any]) -> None:
         if use := as_dict(block.get("toolUse")):
-            self.add_tool_call(index, use.get("toolUseId"), use.get("name"), use.get("input"))
+            is_hosted = use.get("type") == "server_tool_use"
+            self._ran_hosted_tool |= is_hosted
+            self.add_tool_call(
+                index, use.get("toolUseId"), use.get("name"), use.get("input"), is_hosted=is_hosted
+            )
+        elif "toolResult" in block:
+            self._read_result(index, block["toolResult"])
+        elif "source" in as_dict(block.get("image")):
+            self.add_part(shapes.media("image"), key=index)
         elif "reasoningContent" in block:
             self.add_text(_reasoning(block), kind="reasoning")
         else:
             self.add_text(block.get("text"))
+
+    def _read_result(self, index: int | None, given: object) -> None:
+        """A stream gives a result's head, and then lists of its blocks."""
+        if not self.keeps_content:
+            return
+        if head := as_dict(given):
+            self._result = head | {"content": list(as_list(head.get("content")))}
+        elif self._result and len(self._result["content"]) < _MAX_RESULT_BLOCKS:
+            self._result["content"] += as_list(given)
+        if self._result:
+            self.add_part(_hosted_result(self._result), key=index)
 
     def _read_usage(self, body: dict[str, Any]) -> None:
         if not (counts := as_dict(body.get("usage"))):
@@ -79,11 +116,11 @@ class Converse(Exchange):
             get("cacheReadInputTokens", get("cacheReadInputTokenCount")),
             get("cacheWriteInputTokens", get("cacheWriteInputTokenCount")),
         )
-        for written in map(as_dict, as_list(get("cacheDetails"))):
-            if written.get("ttl") == "1h":
-                self.billed_units = positive_counts(
-                    cache_write_1h_tokens=written.get("inputTokens")
-                )
+        written = map(as_dict, as_list(get("cacheDetails")))
+        units = long_writes_in({str(each.get("ttl")): each.get("inputTokens") for each in written})
+        if self._ran_hosted_tool or _bills_guardrail(as_dict(body.get("trace")).get("guardrail")):
+            units[UNLISTED] = 1
+        self.billed_units = units
         self.billed_under = _conditions(body)
 
 
@@ -128,6 +165,26 @@ def _conditions(body: Any) -> Conditions:
     )
 
 
+def _bills_guardrail(trace: object) -> bool:
+    """A guardrail has a bill of its own, which a reply shows only if asked for its trace."""
+    get = as_dict(trace).get
+    outputs = [
+        each for side in as_dict(get("outputAssessments")).values() for each in as_list(side)
+    ]
+    return any(
+        amount
+        and name.endswith("Units")
+        and not name.startswith(("word", "sensitiveInformationPolicyFree"))
+        for each in map(as_dict, [*as_dict(get("inputAssessment")).values(), *outputs])
+        for name, amount in as_dict(as_dict(each.get("invocationMetrics")).get("usage")).items()
+    )
+
+
+def _hosted_result(result: dict[str, Any]) -> Part:
+    name = str(result.get("type") or "tool").removesuffix("_result")
+    return shapes.hosted_result(result.get("toolUseId"), name, result.get("content"))
+
+
 def _reasoning(block: dict[str, Any]) -> object:
     content = as_dict(block.get("reasoningContent"))
     return (as_dict(content.get("reasoningText")) or content).get("text")
@@ -144,7 +201,13 @@ def _part(block: dict[str, Any]) -> Part:
     if kind == "reasoningContent":
         return shapes.text(_reasoning(block), "reasoning")
     if use := as_dict(block.get("toolUse")):
-        return shapes.tool_call(use.get("toolUseId"), use.get("name"), use.get("input"))
+        shape = shapes.hosted_call if use.get("type") == "server_tool_use" else shapes.tool_call
+        return shape(use.get("toolUseId"), use.get("name"), use.get("input"))
     if result := as_dict(block.get("toolResult")):
+        if result.get("type"):
+            return _hosted_result(result)
         return shapes.tool_result(result.get("toolUseId"), _parts(result.get("content")))
-    return shapes.media(kind) if kind in ("image", "audio", "video", "document") else {"type": kind}
+    if kind in ("image", "audio", "video", "document"):
+        stored = as_dict(as_dict(as_dict(block[kind]).get("source")).get("s3Location"))
+        return shapes.media(kind, uri=stored.get("uri"))
+    return {"type": kind}

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from runspan import conventions as names
-from runspan.usage.tokens import ASSUMED_TOKENS, Usage, as_dict, as_list, positive_counts
+from runspan.usage.tokens import ASSUMED_TOKENS, Usage, as_dict, as_list
 from runspan.usage.units import Conditions, Units
+from runspan.usage.units import billing_in as billing_in
+from runspan.usage.units import conditions_in as conditions_in
 from runspan.wire import shapes
 from runspan.wire.shapes import Message, Part
 
@@ -67,25 +69,16 @@ def settings_in(values: Mapping[str, Any], attributes: Mapping[str, str]) -> dic
     return settings
 
 
-def conditions_in(**values: object) -> Conditions:
-    return tuple([(name, value.lower()) for name, value in values.items() if type(value) is str])
-
-
-def billing_in(usage: Mapping[str, Any]) -> tuple[dict[str, int] | None, Conditions]:
-    """The further units and the conditions that Anthropic states beside its counts."""
-    get = usage.get
-    units = positive_counts(
-        cache_write_1h_tokens=as_dict(get("cache_creation")).get("ephemeral_1h_input_tokens"),
-        web_searches=as_dict(get("server_tool_use")).get("web_search_requests"),
-    )
-    return units, conditions_in(
-        service_tier=get("service_tier"), speed=get("speed"), inference_geo=get("inference_geo")
-    )
+def tool_choice(mode: object, name: object = None) -> object:
+    """`auto`, `none`, `required`, or the name of the one tool that must be called."""
+    if isinstance(mode, str):
+        mode = "required" if mode.lower() == "any" else mode.lower()
+    return name or mode
 
 
 @dataclass(slots=True)
 class _Piece:
-    """Some text, some reasoning or one tool call, as its fragments arrive."""
+    """Some text, some reasoning or one tool call, as its fragments arrive, or a whole part."""
 
     kind: str
     call_id: object = None
@@ -93,6 +86,7 @@ class _Piece:
     fragments: list[str] = field(default_factory=list)
     arguments: object = None
     size: int = 0
+    whole: Part | None = None
 
 
 class Exchange:
@@ -108,6 +102,11 @@ class Exchange:
     messages_key: ClassVar[str | None] = None
     """Where a request lists its messages, if the format has any."""
 
+    openai_api: ClassVar[str | None] = None
+    """Which of OpenAI's APIs it is, if OpenAI serves it."""
+
+    in_named_conversation = False
+    """Its run has a conversation id, which the provider's must not replace."""
     is_metered = True
     """False if the reply will not say what was spent, so that no list price can apply."""
     keeps_content = False
@@ -132,6 +131,7 @@ class Exchange:
     choices_wanted = 1
     first_output_ns = 0
     last_chunk_ns = 0
+    _parts_added = 0
 
     def __init_subclass__(cls) -> None:
         cls.skimming = vars(cls).get("skimming")
@@ -229,7 +229,9 @@ class Exchange:
     def add_text(self, text: object, *, choice: Hashable = 0, kind: str = "text") -> None:
         if text and isinstance(text, str):
             self.first_output_ns = self.first_output_ns or time.time_ns()
-            if self.keeps_content and (piece := self._piece(choice, kind, kind)):
+            if self.keeps_content and (
+                piece := self._piece(choice, (kind, self._parts_added), kind)
+            ):
                 self._extend(piece, text)
 
     def add_tool_call(
@@ -240,10 +242,15 @@ class Exchange:
         arguments: object = None,
         *,
         choice: Hashable = 0,
+        is_hosted: bool = False,
     ) -> None:
-        """Calls with the same `key` are fragments of one. Text `arguments` are joined."""
+        """Calls with the same `key` are fragments of one. Text `arguments` are joined.
+
+        The first fragment says if it `is_hosted`: run by the provider, and not by the caller.
+        """
         self.first_output_ns = self.first_output_ns or time.time_ns()
-        if (piece := self._piece(choice, ("tool_call", key), "tool_call")) is None:
+        kind = "server_tool_call" if is_hosted else "tool_call"
+        if (piece := self._piece(choice, ("tool_call", key), kind)) is None:
             return
         piece.call_id = call_id or piece.call_id
         piece.name = name if name and isinstance(name, str) else piece.name
@@ -251,6 +258,14 @@ class Exchange:
             self._extend(piece, arguments)
         elif self.keeps_content and arguments is not None:
             piece.arguments = arguments
+
+    def add_part(self, part: Part, *, choice: Hashable = 0, key: Hashable = None) -> None:
+        """Add a whole part from `shapes`, such as media. It replaces one with the same `key`."""
+        self.first_output_ns = self.first_output_ns or time.time_ns()
+        place = ("part", self._parts_added) if key is None else ("keyed part", key)
+        if self.keeps_content and (piece := self._piece(choice, place, "part")):
+            self._parts_added += piece.whole is None  # further text goes after it
+            piece.whole = part
 
     def add_vector(self, vector: object) -> None:
         """Note the size of an embedding: a list, or 32-bit floats in base64."""
@@ -276,8 +291,11 @@ class Exchange:
         parts: dict[Hashable, list[Part]] = {choice: [] for choice in self.finish_reasons}
         for (choice, _), piece in self._pieces.items():
             text = "".join(piece.fragments)
-            if piece.kind == "tool_call":
-                part = shapes.tool_call(piece.call_id, piece.name, text or piece.arguments)
+            if piece.whole is not None:
+                part = piece.whole
+            elif piece.kind.endswith("tool_call"):
+                shape = shapes.tool_call if piece.kind == "tool_call" else shapes.hosted_call
+                part = shape(piece.call_id, piece.name, text or piece.arguments)
             else:
                 part = shapes.text(text, piece.kind)
             parts.setdefault(choice, []).append(part)

@@ -4,10 +4,17 @@ from functools import partial
 from typing import Any
 
 from runspan import conventions as names
-from runspan.usage.prices import Conditions
 from runspan.usage.tokens import Usage, add_known, as_dict, as_list, count, positive_counts
+from runspan.usage.units import UNLISTED, Conditions
 from runspan.wire import shapes
-from runspan.wire.exchange import Exchange, Prompt, conditions_in, prompt_of_texts, settings_in
+from runspan.wire.exchange import (
+    Exchange,
+    Prompt,
+    conditions_in,
+    prompt_of_texts,
+    settings_in,
+    tool_choice,
+)
 from runspan.wire.shapes import Message, Part
 
 _SETTINGS = {
@@ -22,6 +29,9 @@ _SETTINGS = {
     "seed": names.SEED,
 }
 _OUTPUT_TYPES = {"application/json": "json", "text/plain": "text"}
+_WHOLE_PARTS = frozenset(
+    {"inlineData", "fileData", "executableCode", "codeExecutionResult", "toolCall", "toolResponse"}
+)
 
 
 class GenerateContent(Exchange):
@@ -30,11 +40,18 @@ class GenerateContent(Exchange):
     operation = names.GENERATE_CONTENT
     messages_key = "contents"
     _calls = _searches = 0
+    _has_unlisted_grounding = _shows_hosted_calls = False
 
     def settings(self) -> dict[str, object]:
         config = as_dict(self.request.get("generationConfig"))
         level = _camel(config.get("thinkingConfig")).get("thinkingLevel")
-        return settings_in(config, _SETTINGS) | {
+        settings = settings_in(config, _SETTINGS)
+        if tools := self.request.get("toolConfig"):
+            calling = _camel(_camel(tools).get("functionCallingConfig"))
+            mode, allowed = calling.get("mode"), as_list(calling.get("allowedFunctionNames"))
+            only = allowed[0] if len(allowed) == 1 and mode == "ANY" else None
+            settings[names.TOOL_CHOICE] = tool_choice(mode, only)
+        return settings | {
             names.TOP_K: count(config.get("topK")),  # the SDK makes it a float
             names.REASONING_LEVEL: level.lower() if isinstance(level, str) else None,
             names.OUTPUT_TYPE: _OUTPUT_TYPES.get(str(config.get("responseMimeType"))),
@@ -65,8 +82,8 @@ class GenerateContent(Exchange):
             choice = count(candidate.get("index")) or position
             for part in map(as_dict, as_list(as_dict(candidate.get("content")).get("parts"))):
                 self._read_part(choice, part)
-            queries = as_dict(candidate.get("groundingMetadata")).get("webSearchQueries")
-            self._searches = len(as_list(queries)) or self._searches
+            if grounding := candidate.get("groundingMetadata"):
+                self._read_grounding(choice, as_dict(grounding))
             self.finish(candidate.get("finishReason"), choice=choice)
         if as_dict(body.get("promptFeedback")).get("blockReason"):
             self.finish("content_filter")
@@ -84,9 +101,38 @@ class GenerateContent(Exchange):
             self.add_tool_call(
                 self._calls, call.get("id"), call["name"], call.get("args"), choice=choice
             )
-        else:
+        elif "text" in part:
             kind = "reasoning" if part.get("thought") else "text"
-            self.add_text(part.get("text"), choice=choice, kind=kind)
+            self.add_text(part["text"], choice=choice, kind=kind)
+        elif not part.keys().isdisjoint(_WHOLE_PARTS):
+            self._shows_hosted_calls |= "toolCall" in part
+            whole = _part(part)
+            key = "speech" if whole.get("modality") == "audio" else None  # it comes in many pieces
+            self.add_part(whole, choice=choice, key=key)
+
+    def _read_grounding(self, choice: int, grounding: dict[str, Any]) -> None:
+        get = grounding.get
+        chunks = [as_dict(chunk) for chunk in as_list(get("groundingChunks"))]
+        used_maps = bool(get("googleMapsWidgetContextToken")) or any("maps" in c for c in chunks)
+        self._has_unlisted_grounding |= used_maps or bool(get("retrievalQueries"))
+        web, images = (
+            list(
+                dict.fromkeys(query for query in as_list(get(key)) if query and type(query) is str)
+            )
+            for key in ("webSearchQueries", "imageSearchQueries")
+        )
+        # Queries to Maps are listed among those to the web.
+        only_maps = used_maps and not any("web" in chunk for chunk in chunks)
+        self._searches = len(web) * (not only_maps) + len(images) or self._searches
+        if self.keeps_content and not self._shows_hosted_calls:
+            name = "google_maps" if only_maps else "google_search" if web or images else "retrieval"
+            if queries := [*web, *images, *as_list(get("retrievalQueries"))]:
+                call = shapes.hosted_call(None, name, {"queries": queries})
+                self.add_part(call, choice=choice, key="grounding")
+            if chunks:
+                self.add_part(
+                    shapes.hosted_result(None, name, chunks), choice=choice, key="sources"
+                )
 
     def _read_usage(self, counts: dict[str, Any]) -> None:
         get = counts.get
@@ -101,7 +147,10 @@ class GenerateContent(Exchange):
         billed_once = str(self.response_model).startswith(("gemini-1", "gemini-2"))
         self.billed_units = positive_counts(
             web_searches=min(self._searches, 1) if billed_once else self._searches,
-            **_by_modality("input_{}_tokens", get("promptTokensDetails")),
+            **{UNLISTED: int(self._has_unlisted_grounding)},
+            **_by_modality(
+                "input_{}_tokens", get("promptTokensDetails"), get("toolUsePromptTokensDetails")
+            ),
             **_by_modality("cache_{}_read_tokens", get("cacheTokensDetails")),
             **_by_modality("output_{}_tokens", get("candidatesTokensDetails")),
         )
@@ -132,12 +181,13 @@ class EmbedContent(Exchange):
         self.usage = Usage(tokens)
 
 
-def _by_modality(unit: str, details: object) -> dict[str, object]:
-    return {
-        unit.format(each["modality"].lower()): each.get("tokenCount")
-        for each in map(as_dict, as_list(details))
-        if each.get("modality") in ("AUDIO", "IMAGE", "VIDEO")
-    }
+def _by_modality(unit: str, *details: object) -> dict[str, object]:
+    units: dict[str, Any] = {}
+    for each in (as_dict(each) for listed in details for each in as_list(listed)):
+        if each.get("modality") in ("AUDIO", "IMAGE", "VIDEO"):
+            name = unit.format(each["modality"].lower())
+            units[name] = add_known(units.get(name), count(each.get("tokenCount")))
+    return units
 
 
 def _camel(value: object) -> dict[str, Any]:
@@ -163,6 +213,15 @@ def _part(part: dict[str, Any]) -> Part:
         return shapes.tool_call(call.get("id"), call.get("name"), call.get("args"))
     if result := as_dict(part.get("functionResponse")):
         return shapes.tool_result(result.get("id"), result.get("response"))
+    if code := _camel(part.get("executableCode")):
+        return shapes.hosted_call(code.pop("id", None), "code_execution", code)
+    if result := _camel(part.get("codeExecutionResult")):
+        return shapes.hosted_result(result.pop("id", None), "code_execution", result)
+    if hosted := _camel(part.get("toolCall") or part.get("toolResponse")):
+        name = str.lower(hosted["toolType"]) if isinstance(hosted.get("toolType"), str) else "tool"
+        if part.get("toolCall"):
+            return shapes.hosted_call(hosted.get("id"), name, hosted.get("args"))
+        return shapes.hosted_result(hosted.get("id"), name, hosted.get("response"))
     if media := _camel(part.get("inlineData") or part.get("fileData")):
         modality = str(media.get("mimeType")).partition("/")[0]
         modality = modality if modality in ("image", "audio", "video") else "document"

@@ -1,12 +1,13 @@
 """OpenAI's Chat Completions format, which most other servers speak too."""
 
 import re
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, ClassVar
 
 from runspan import conventions as names
-from runspan.usage.prices import Conditions
-from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
-from runspan.wire import shapes
+from runspan.usage.tokens import Usage, as_dict, as_list, count
+from runspan.usage.units import UNLISTED, Conditions, billing_in
+from runspan.wire.call_fragments import CallFragments
 from runspan.wire.exchange import (
     JSON_STRING,
     Exchange,
@@ -16,7 +17,9 @@ from runspan.wire.exchange import (
     prompt_of_texts,
     settings_in,
 )
-from runspan.wire.shapes import Message, Part
+from runspan.wire.openai_parts import call_in, chat_message, details_of, with_tool_choice
+from runspan.wire.openai_parts import content_parts as content_parts
+from runspan.wire.openai_parts import tool_definition as tool_definition
 
 SAMPLING = {
     "temperature": names.TEMPERATURE,
@@ -27,7 +30,10 @@ SAMPLING = {
     "seed": names.SEED,
     "stop": names.STOP_SEQUENCES,
 }
-_SETTINGS = SAMPLING | {
+TOOL_USE = {"tool_choice": names.TOOL_CHOICE, "parallel_tool_calls": names.PARALLEL_TOOL_CALLS}
+_SETTINGS = {
+    **SAMPLING,
+    **TOOL_USE,
     "max_tokens": names.MAX_TOKENS,
     "max_completion_tokens": names.MAX_TOKENS,
     "n": names.CHOICE_COUNT,
@@ -39,6 +45,8 @@ OUTPUT_TYPES = {"text": "text", "json_object": "json", "json_schema": "json"}
 
 class OpenAIExchange(Exchange):
     """What all of OpenAI's endpoints have in common."""
+
+    _tool_units: dict[str, float] | None = None
 
     def requested_under(self) -> Conditions:
         return _tier(self.request)
@@ -53,40 +61,62 @@ class OpenAIExchange(Exchange):
                 self.details[names.RESPONSE_SERVICE_TIER] = tier[0][1]
         # Groq puts a stream's usage under its own key. Running totals replace each other.
         if usage := as_dict(get("usage") or as_dict(get("x_groq")).get("usage")):
-            self.usage = Usage.from_dict(usage)
-            self.reported_cost = _reported_cost(usage)
-            self.billed_units = _further_units(usage)
+            self.read_usage(usage)
         if error := get("error"):
             self.fail(error)
+
+    def read_usage(self, usage: dict[str, Any]) -> None:
+        self.usage, self.reported_cost = Usage.from_dict(usage), _reported_cost(usage)
+        units, conditions = billing_in(usage)
+        if "-search" in (model := str(self.response_model)) and "gpt-" in model:
+            units.setdefault("web_searches", 1)  # a fee that its usage does not show
+        self.billed_units = units if self._tool_units is None else self._tool_units | units
+        if conditions:
+            self.billed_under = tuple(dict(self.billed_under + conditions).items())
+
+    def add_content(self, content: object, *, choice: int = 0) -> None:
+        for part in content_parts(content):
+            if part["type"] in ("text", "reasoning"):
+                self.add_text(part["content"], choice=choice, kind=part["type"])
+            else:
+                self.add_part(part, choice=choice)
+
+    def bill_for(self, unit: str) -> None:
+        """Count one use of a hosted tool that the reply's usage does not."""
+        self._tool_units = units = self._tool_units or {}
+        units[unit] = units.get(unit, 0) + 1
+        self.billed_units = {**(self.billed_units or {}), **units}
 
 
 class ChatCompletions(OpenAIExchange):
     """A call of `/chat/completions`, whose reply is a list of choices."""
 
     messages_key = "messages"
+    openai_api: ClassVar[str | None] = "chat_completions"
     skimming = Skimming(
-        notable=re.compile(rb'_(?:reason"\s*:\s*"|tokens"|calls?"\s*:\s*[\[{])'),
+        notable=re.compile(rb'_(?:reason"\s*:\s*"|tokens"|(?:calls?|tools)"\s*:\s*[\[{])'),
         text_alone=re.compile(rb'"index":0,"delta":\{"content":%s\}' % JSON_STRING),
     )
+    _fragments: CallFragments | None = None
 
     def settings(self) -> dict[str, object]:
         request = self.request
         settings = settings_in(request, _SETTINGS)
         if wanted := as_dict(request.get("response_format")):
             settings[names.OUTPUT_TYPE] = OUTPUT_TYPES.get(str(wanted.get("type")))
-        return settings
+        return with_tool_choice(settings)
 
     def tools(self) -> list[dict[str, Any]]:
         return [tool_definition(tool) for tool in self._given_tools()]
 
     def offered_tools(self) -> list[object]:
-        return [_inner(tool).get("name") for tool in self._given_tools()]
+        return [details_of(tool).get("name") for tool in self._given_tools()]
 
     def _given_tools(self) -> list[Any] | tuple[Any, ...]:
         return as_list(self.request.get("tools") or self.request.get("functions"))
 
     def prompt(self) -> Prompt:
-        return Prompt([_message(as_dict(each)) for each in self.messages()], tools=self.tools())
+        return Prompt([chat_message(as_dict(each)) for each in self.messages()], tools=self.tools())
 
     def read_response(self, body: dict[str, Any]) -> None:
         self.read_envelope(body)
@@ -98,20 +128,29 @@ class ChatCompletions(OpenAIExchange):
             self.read_choice(index, choice)
             if reason := choice.get("finish_reason"):
                 self.finish(reason, choice=index)
+            if "usage" in choice and not body.get("usage") and (usage := as_dict(choice["usage"])):
+                self.read_usage(usage)  # Moonshot's, which is that of one choice
+                assert self.usage is not None
+                self.usage.partial = self.choices_wanted > 1
 
     def read_choice(self, index: int, choice: dict[str, Any]) -> None:
         get = as_dict(choice.get("delta") or choice.get("message")).get
         if thought := get("reasoning_content") or get("reasoning"):
             self.add_text(thought, choice=index, kind="reasoning")
         if text := get("content") or get("refusal") or as_dict(get("audio")).get("transcript"):
-            self.add_text(text, choice=index)
+            if isinstance(text, list):
+                self.add_content(text, choice=index)
+            else:
+                self.add_text(text, choice=index)
+        if get("executed_tools"):  # Groq
+            self.bill_for(UNLISTED)
         if calls := get("tool_calls"):
+            self._fragments = fragments = self._fragments or CallFragments()
             for position, call in enumerate(map(as_dict, as_list(calls))):
-                # Gemini leaves the index out, and sends each call whole.
-                number = count(call.get("index"))
-                key = str(call.get("id") or position) if number is None else number
-                call_id, name, arguments = _call(call)
-                self.add_tool_call(key, call_id, name, arguments, choice=index)
+                key: Hashable = position
+                if choice.get("delta"):
+                    key = fragments.key_of((index, count(call.get("index"))), *call_in(call))
+                self.add_tool_call(key, *call_in(call), choice=index)
         elif function := as_dict(get("function_call")):
             self.add_tool_call(
                 0, None, function.get("name"), function.get("arguments"), choice=index
@@ -122,6 +161,7 @@ class Completions(ChatCompletions):
     """The older endpoint, which takes and gives bare text."""
 
     operation = names.TEXT_COMPLETION
+    openai_api = None
     skimming = ChatCompletions.skimming
 
     def prompt(self) -> Prompt:
@@ -167,66 +207,3 @@ def _reported_cost(usage: dict[str, Any]) -> object:
         upstream = as_dict(usage.get("cost_details")).get("upstream_inference_cost")
         return cost + upstream if isinstance(upstream, int | float) else None
     return cost.get("total_cost") if isinstance(cost, dict) else cost
-
-
-def _further_units(usage: dict[str, Any]) -> dict[str, int] | None:
-    inputs = as_dict(usage.get("prompt_tokens_details"))
-    # litellm passes Anthropic's counts on under these names.
-    written = as_dict(inputs.get("cache_creation_token_details"))
-    return positive_counts(
-        input_audio_tokens=inputs.get("audio_tokens"),
-        output_audio_tokens=as_dict(usage.get("completion_tokens_details")).get("audio_tokens"),
-        cache_write_1h_tokens=written.get("ephemeral_1h_input_tokens"),
-        web_searches=as_dict(usage.get("server_tool_use")).get("web_search_requests"),
-    )
-
-
-def _inner(tool: object) -> dict[str, Any]:
-    """A tool or tool call keeps its details under a key named for its type."""
-    outer = as_dict(tool)
-    return as_dict(outer.get("function") or outer.get("custom")) or outer
-
-
-def _call(call: dict[str, Any]) -> tuple[object, object, object]:
-    function = _inner(call)
-    return call.get("id"), function.get("name"), function.get("arguments", function.get("input"))
-
-
-def tool_definition(tool: object) -> dict[str, Any]:
-    inner, kind = _inner(tool), as_dict(tool).get("type", "function")
-    return {
-        "type": kind,
-        "name": inner.get("name", kind),
-        "description": inner.get("description"),
-        "parameters": inner.get("parameters"),
-    }
-
-
-def _message(message: dict[str, Any]) -> Message:
-    role, content = message.get("role"), message.get("content")
-    if role in ("tool", "function"):
-        response = content if isinstance(content, str) else content_parts(content)
-        result = shapes.tool_result(message.get("tool_call_id"), response)
-        return {"role": "tool", "parts": [result]}
-    parts = content_parts(content)
-    for call in map(as_dict, as_list(message.get("tool_calls"))):
-        parts.append(shapes.tool_call(*_call(call)))
-    return {"role": role, "parts": parts, "name": message.get("name")}
-
-
-def content_parts(content: object) -> list[Part]:
-    """A message's content, in the spelling of Chat Completions or of Responses."""
-    if isinstance(content, str):
-        return [shapes.text(content)]
-    return [_part(as_dict(part)) for part in as_list(content)]
-
-
-def _part(part: dict[str, Any]) -> Part:
-    kind = str(part.get("type"))
-    if "text" in part or "refusal" in part:
-        return shapes.text(part.get("text", part.get("refusal")))
-    if "image" in kind or "image_url" in part:
-        url = part.get("image_url")
-        return shapes.media("image", uri=as_dict(url).get("url", url))
-    modality = next((name for name in ("audio", "video") if name in kind), "document")
-    return shapes.media(modality, uri=part.get("file_url"))

@@ -198,7 +198,7 @@ def test_a_request_is_read_into_the_standard_shape(model_server, name):
     system, text, image, call, result = parts + [p for each in messages for p in each["parts"]]
     assert system == {"type": "text", "content": SYSTEM}
     assert text["content"].startswith("Look; my key is ")
-    assert (image["type"], image["content"]) == ("blob", "<image>")
+    assert (image["type"], image["modality"], "content" in image) == ("blob", "image", False)
     assert (call["type"], call["name"], call["arguments"]) == ("tool_call", "weather", CITY)
     assert (result["type"], "rain" in str(result["response"])) == ("tool_call_response", True)
     assert OPENAI_KEY[-12:] not in repr(run.spans) and ENCODED[:16] not in repr(run.spans)
@@ -239,7 +239,7 @@ def test_a_huge_request_stays_bounded_and_valid(model_server):
     kept = json.loads(get("gen_ai.input.messages"))
     assert (len(kept), len(json.loads(get("gen_ai.tool.definitions")))) == (301, 50)
     assert kept[-2]["parts"][0]["content"] == messages[-1]["content"]
-    assert kept[-1]["parts"][0]["content"] == "<image>"
+    assert kept[-1]["parts"] == [{"type": "blob", "modality": "image", "mime_type": "image/png"}]
     assert len(repr(run.spans[0])) < 400_000
 
 
