@@ -22,7 +22,6 @@ CLIENTS = {
     "bedrock": partial(clients.bedrock, service="bedrock"),
 }
 SAID = [{"type": "user.message", "content": [{"type": "text", "text": QUESTION}]}]
-STOP = [{"type": "user.interrupt"}]
 FLASH = {"model": "gemini-2.5-flash"}
 AGENT = {"agentId": "A" * 10, "agentAliasId": "B" * 10, "sessionId": "s1", "inputText": QUESTION}
 BATCH = {"input_file_id": "f", "endpoint": "/v1/responses", "completion_window": "24h"}
