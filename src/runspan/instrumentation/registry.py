@@ -5,6 +5,7 @@ from runspan.instrumentation import patching
 from runspan.instrumentation.clients import CLIENTS
 from runspan.instrumentation.frameworks import FRAMEWORKS
 from runspan.instrumentation.patching import Integration
+from runspan.instrumentation.sockets import SOCKETS
 from runspan.recording import context
 
 _HERE = "runspan.instrumentation"
@@ -13,7 +14,7 @@ OPENTELEMETRY = (
     Integration("opentelemetry-sdk", "opentelemetry.sdk.trace", f"{_HERE}.stand_in", "SDK_PATCHES"),
 )
 PLUMBING = (Integration("threads", "threading", f"{_HERE}.threads"), *OPENTELEMETRY)
-INTEGRATIONS = (*PLUMBING, *CLIENTS, *FRAMEWORKS)
+INTEGRATIONS = (*PLUMBING, *CLIENTS, *SOCKETS, *FRAMEWORKS)
 
 
 def prepare_for_run(limits: RunLimits | None) -> None:
