@@ -7,7 +7,6 @@ import threading
 from contextlib import suppress
 from typing import NamedTuple
 
-import trustme
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
@@ -24,12 +23,14 @@ class Close(NamedTuple):
 
 
 class SocketServer:
-    """Sends `greeting` to each client, and `answer(event)` for each message: events or a `Close`."""
+    """Sends `greeting` to a client, and `answer(event)` for each message: events or a `Close`."""
 
     def __init__(self, answer, greeting=(), *, secure=False):
         self.answer, self.greeting, self.received = answer, greeting, []
         ours = self.client_context = None
         if secure:
+            import trustme
+
             authority, ours = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             authority.issue_cert("127.0.0.1").configure_cert(ours)
             authority.configure_trust(theirs := ssl.create_default_context())

@@ -151,5 +151,6 @@ class LiveSession(Session):
     def closing(self) -> None:
         if self._id is not None and _followers.get(self._id) is self:
             del _followers[self._id]
-        for voice in self.under(_VOICE):  # only `session.closed` has the whole duration
-            voice.billed_units = None
+        for voice in self.under(_VOICE):
+            # Only `session.closed` has the whole duration. What has no rate leaves a cost unknown.
+            voice.billed_units = voice.billed_units and {**voice.billed_units, "unstated_rest": 1}

@@ -21,6 +21,7 @@ _SESSIONS: dict[str, type[Session]] = {
     "/live/sessions(?:/[^/]+/(?:fork|attach))?": LiveSession,
     "[./]BidiGenerateContent(?:Constrained)?": GeminiLiveSession,
     "[./]BidiGenerateMusic": whole.GeminiMusic,
+    "/aiservices/voice-agent/live": whole.WholeSession,  # Zoom's
     "/interactions/live": whole.GeminiInteraction,
 }
 _PATHS = re.compile("(?:{})/?$".format("|".join(f"({ending})" for ending in _SESSIONS)))

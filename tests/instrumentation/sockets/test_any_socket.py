@@ -184,8 +184,14 @@ def test_requests_that_are_never_answered_do_not_pile_up(tracer, serve):
             '{"playbackControl": "PLAY"}',
             "generate_content lyria",
         ),
+        (
+            "/v2/ws/aiservices/voice-agent/live",
+            {},
+            json.dumps({"type": "input_audio_buffer.append", "audio": AUDIO}),
+            "generate_content",
+        ),
     ],
-    ids=["soniox", "elevenlabs", "music"],
+    ids=["soniox", "elevenlabs", "music", "zoom"],
 )
 def test_a_session_that_states_no_usage_is_one_call(tracer, serve, path, first, input, name):
     stop = threading.Event()

@@ -273,11 +273,14 @@ class TestLive:
                 socket.recv()
         assert run.cost_usd == pytest.approx(0.11) and not run.cost_partial
 
-    def test_a_session_that_is_left_without_its_total_has_no_cost(self, tracer, serve):
+    def test_a_session_that_is_left_without_its_total_counts_only_toward_caps(self, tracer, serve):
         update = {"type": "session.usage.updated", "usage": {"seconds": 60}}
         server = serve(in_turn([self.STARTED, update]))
-        with runspan.run("job") as run, server.openai().live.connect() as socket:
-            socket.send({"type": "session.start", "session": self.SESSION})
-            until(socket, "session.usage.updated")
+        with pytest.raises(runspan.RunLimitExceeded) as refusal, limited(max_cost_usd=0.04) as run:
+            for _ in range(2):
+                with server.openai().live.connect() as socket:
+                    socket.send({"type": "session.start", "session": self.SESSION})
+                    until(socket, "session.usage.updated")
+        assert refusal.value.used == pytest.approx(0.05)
         (span,) = model_spans(run)
         assert span.status == "interrupted" and "runspan.cost_usd" not in span.attributes

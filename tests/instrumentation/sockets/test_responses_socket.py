@@ -186,6 +186,7 @@ def test_closing_the_socket_interrupts_an_open_response(tracer, serve):
     assert [span.status for span in model_spans(run)] == ["interrupted"] and run.cost_partial
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_broken_socket_fails_an_open_response_once(tracer, serve):
     server = serve(in_turn([response()[0], Close(1011, f"lost {KEY}")]))
     with runspan.run("job") as run, server.openai().responses.connect() as socket:

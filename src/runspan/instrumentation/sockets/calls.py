@@ -1,11 +1,13 @@
 """What a model call on a socket needs beyond any other."""
 
+import time
 from dataclasses import replace
 
 from runspan.budget.ledger import Charge, Ledger
 from runspan.budget.limits import RunLimits
 from runspan.pipeline.ownership import Sighting
 from runspan.recording.model_call import ModelCall
+from runspan.recording.step import Step
 from runspan.usage.tokens import Usage
 from runspan.wire import content
 from runspan.wire.sessions import Streamed
@@ -39,11 +41,16 @@ class SocketCall(ModelCall):
     def hold_running_cost(self) -> None:
         """Count what the call has cost so far toward caps, since it may last for hours."""
         if self.run is not None and self._estimates and not self.ended:
-            held = self._held or Charge(Usage(), None)
-            more = (self._charge(self.exchange).cost_usd or 0) - (held.estimated_cost_usd or 0)
-            if more > 0:
-                self.run.ledger.hold(Charge(Usage(), None, 0, more))
-                self._held = held._replace(estimated_cost_usd=(held.estimated_cost_usd or 0) + more)
+            held, so_far = self._held or Charge(Usage(), None), self._charge(self.exchange)
+            cost = so_far.cost_usd or so_far.estimated_cost_usd or 0
+            self.run.ledger.hold(Charge(Usage(), None, 0, cost - (held.estimated_cost_usd or 0)))
+            self._held = held._replace(estimated_cost_usd=cost)
+
+    def record_failure(self, error: BaseException) -> None:
+        # It has no HTTP status, and websockets warns whoever looks for one under `code`.
+        self.failed_ns = time.time_ns()
+        self._remember_key()
+        Step.record_failure(self, error)
 
     def _remember_key(self) -> None:
         for key in self.keys:
