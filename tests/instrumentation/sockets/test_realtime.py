@@ -161,7 +161,7 @@ def test_the_transcription_of_input_is_billed_apart(capturing, serve, model, usa
         {"type": TRANSCRIBED, "item_id": "i1", "transcript": "Hi", "usage": usage},
     ]
     server = serve(in_turn(events), [{"type": "session.created", "session": session}])
-    with runspan.run("job") as run, server.openai().realtime.connect(call_id="rtc_1") as socket:
+    with runspan.run("job") as run, server.openai().realtime.connect(model="my-alias") as socket:
         socket.input_audio_buffer.append(audio=AUDIO)
         until(socket, TRANSCRIBED)
     answer, transcription = model_spans(run)
