@@ -9,6 +9,7 @@ from runspan.instrumentation.clients import CLIENTS
 from runspan.instrumentation.frameworks import FRAMEWORKS
 from runspan.instrumentation.http import HTTP_CLIENTS
 from runspan.instrumentation.patching import Integration
+from runspan.instrumentation.sockets import SOCKETS
 from runspan.recording import context
 
 _HERE = "runspan.instrumentation"
@@ -17,7 +18,7 @@ OPENTELEMETRY = (
     Integration("opentelemetry-sdk", "opentelemetry.sdk.trace", f"{_HERE}.stand_in", "SDK_PATCHES"),
 )
 PLUMBING = (Integration("threads", "threading", f"{_HERE}.threads"), *OPENTELEMETRY)
-INTEGRATIONS = (*PLUMBING, *CLIENTS, *HTTP_CLIENTS, *FRAMEWORKS)
+INTEGRATIONS = (*PLUMBING, *CLIENTS, *HTTP_CLIENTS, *SOCKETS, *FRAMEWORKS)
 
 
 def prepare_for_run(limits: RunLimits | None) -> None:
