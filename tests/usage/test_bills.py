@@ -4,6 +4,7 @@ import genai_prices
 import pytest
 
 import runspan
+from tests.instrumentation.clients.test_parts import require_bedrocks_hosted_tools
 from tests.support import provider_replies as replies
 from tests.support.model_server import chat_completion, event_stream
 from tests.support.provider_forms import FORMS, asking
@@ -170,6 +171,8 @@ def test_each_part_is_at_its_own_rate(model_server, name):
 def test_what_has_no_price_makes_the_run_partial_and_a_cap_counts_the_rest(
     model_server, tracer, name
 ):
+    if name == "Nova's grounding":
+        require_bedrocks_hosted_tools()
     (form, reply), priced = PARTIAL[name]
     model_server.replies(reply)
     limits = runspan.RunLimits(max_cost_usd=1e-9)

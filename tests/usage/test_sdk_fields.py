@@ -214,7 +214,9 @@ def test_no_field_of_a_usage_type_is_unaccounted_for(form):
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_the_priced_fields_change_the_cost_and_the_free_ones_do_not(model_server, tracer, form):
-    _, plain, priced, free = FORMATS[form]
+    types, plain, priced, free = FORMATS[form]
+    if "boto3" in form:  # an older botocore drops the fields that it does not know
+        priced = {path: priced[path] for path in fields_of(types["usage"], "usage") & priced.keys()}
 
     def cost_with(fields):
         reply = plain

@@ -65,7 +65,8 @@ class Listing:
 
     def bands(self, names: tuple[str, ...]) -> list[tuple[int, dict[str, float]]]:
         """Those rates a million tokens, by the input size above which they apply, largest first."""
-        listed = {name: getattr(self._prices, f"{name}_mtok", None) for name in names}
+        keys = {name: f"{name}_mtok" for name in names}
+        listed = {name: getattr(self._prices, key, None) for name, key in keys.items()}
         rates = {name: rate for name, rate in listed.items() if rate is not None}
         starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
         return [

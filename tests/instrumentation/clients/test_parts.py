@@ -40,6 +40,11 @@ def span_of(model_server):
     return span_of
 
 
+def require_bedrocks_hosted_tools():
+    if "type" not in BEDROCK.shape_for("ToolUseBlock").members:
+        pytest.skip("this botocore drops what marks a tool as hosted")
+
+
 def parts_in(attributes, side="output"):
     messages = json.loads(attributes[f"gen_ai.{side}.messages"])
     return [part for message in messages for part in message["parts"]]
@@ -204,6 +209,8 @@ HOSTED = {
 
 @pytest.mark.parametrize("api", HOSTED)
 def test_a_hosted_tool_is_the_same_record_in_a_reply_a_stream_and_a_prompt(span_of, api):
+    if api == CONVERSE:
+        require_bedrocks_hosted_tools()
     whole, streamed, request = HOSTED[api]
     attributes = span_of(api, whole)
     call, result, text = parts = parts_in(attributes)
@@ -218,8 +225,7 @@ def test_a_hosted_tool_is_the_same_record_in_a_reply_a_stream_and_a_prompt(span_
     assert "forty-two" not in str(span_of(api, whole, capture=False))
 
     assert parts_in(span_of(api, streamed)) == parts
-    if api != CONVERSE or "type" in BEDROCK.shape_for("ToolUseBlock").members:
-        assert parts_in(span_of(api, **request), "input") == parts
+    assert parts_in(span_of(api, **request), "input") == parts
 
 
 def test_generated_media_is_noted_in_its_place_without_its_data(span_of):
