@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from runspan.agent.governed import governed_chat as governed_chat
     from runspan.agent.reply import LLMResponse as LLMResponse
     from runspan.bootstrap import init as init
-    from runspan.bootstrap import instrument as instrument
-    from runspan.bootstrap import uninstrument as uninstrument
     from runspan.budget.limits import RunCancelled as RunCancelled
     from runspan.budget.limits import RunLimitExceeded as RunLimitExceeded
     from runspan.budget.limits import RunLimits as RunLimits
@@ -29,6 +27,8 @@ if TYPE_CHECKING:
     from runspan.instrumentation.frameworks.lightagent_exporter import (
         LightAgentExporter as LightAgentExporter,
     )
+    from runspan.instrumentation.registry import instrument as instrument
+    from runspan.instrumentation.registry import uninstrument as uninstrument
     from runspan.recording.context import suppress as suppress
     from runspan.recording.free_steps import step as step
     from runspan.recording.handle import Run as Run
@@ -52,7 +52,8 @@ else:
         "agent.client": ["LLMClient"],
         "agent.governed": ["governed_chat"],
         "agent.reply": ["LLMResponse"],
-        "bootstrap": ["init", "instrument", "uninstrument"],
+        "bootstrap": ["init"],
+        "instrumentation.registry": ["instrument", "uninstrument"],
         "budget.limits": ["RunCancelled", "RunLimitExceeded", "RunLimits", "RunStopped"],
         "events.lifecycle_summary": ["TraceSummary"],
         "exporters.base": ["TraceExporter"],

@@ -32,7 +32,10 @@ def init(
         tracer.resource = resource_of(tracer.cleaner.name(service_name))
     make_default(tracer)
     process.deliver_before_raised_signals()
-    patching.install(registry.INTEGRATIONS if instrument else registry.OPENTELEMETRY)
+    if instrument:
+        registry.instrument()
+    else:
+        patching.install(registry.OPENTELEMETRY)
     return tracer
 
 
@@ -56,16 +59,6 @@ def _default_exporters(provider: TracerProvider | None) -> list[Sink]:
     return sinks
 
 
-def instrument() -> None:
-    """Patch each supported client and framework, now or when it is imported. Safe to repeat."""
-    patching.install(registry.INTEGRATIONS)
-
-
-def uninstrument() -> None:
-    """Undo `instrument()`. Runs, tools and steps are still recorded."""
-    patching.uninstall()
-
-
 class Instrumentor:
     """What `opentelemetry-instrument` loads, once it has set up the application's provider."""
 
@@ -76,7 +69,7 @@ class Instrumentor:
         if context.default_tracer is None:
             init(tracer_provider=tracer_provider)
         else:
-            instrument()
+            registry.instrument()
 
     def uninstrument(self, **_: Any) -> None:
-        uninstrument()
+        registry.uninstrument()

@@ -125,3 +125,15 @@ def test_clients_are_listed_by_what_became_of_them(status, tmp_path, monkeypatch
         "  PROBLEM: broken-client is installed, but importing it raised OSError",
         "  not installed: namesake",
     ]
+
+
+def test_a_client_that_cannot_be_traced_is_named(status, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("xai_sdk", "cohere"):
+        (folder := tmp_path / f"{name}-1.2.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1.2\n")
+
+    _, output = status()
+
+    assert "  xai-sdk 1.2: NOT TRACED, and not limited; it speaks gRPC\n" in output
+    assert "  cohere 1.2: traced through its HTTP client\n" in output

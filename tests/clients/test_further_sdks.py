@@ -160,3 +160,15 @@ def test_aiohttp_with_a_form(model_server):
         url = model_server.url + "/v1/audio/transcriptions"
         asyncio.run(with_aiohttp(url, aiohttp.ClientResponse.read, data=form))
     assert run.cost_usd == 0.006
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_generated_sdk_that_is_not_known_by_name(model_server, stream):
+    from cerebras.cloud.sdk import Cerebras
+
+    client = Cerebras(api_key="x", base_url=model_server.url, warm_tcp_connection=False)
+    model_server.replies(chat_stream() if stream else chat_completion())
+    with pytest.raises(runspan.RunLimitExceeded), runspan.run("test", limits=ONE_CALL) as run:
+        while True:
+            list(client.chat.completions.create(**GPT, stream=stream))
+    assert (len(model_server.requests), run.usage.total_tokens) == (1, 120)

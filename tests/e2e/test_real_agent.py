@@ -1,15 +1,19 @@
 """A web request, the real openai SDK, a real model and a real backend, with nothing faked."""
 
 import json
+import re
 import urllib.error
 import urllib.request
 from pathlib import Path
 
 import pytest
+import requests
 
+import runspan
 from tests.e2e import servers
 from tests.e2e.jaeger_spans import ancestors
 from tests.support import secrets
+from tests.support.forms import MESSAGES
 from tests.support.loopback import LoopbackServer, respond
 from tests.support.web_apps import CALLER_ID, post, serving, uvicorn
 
@@ -111,3 +115,21 @@ def test_a_run_arrives_under_its_request_and_no_secret_leaves(llama, jaeger, own
             pieces = [secret[at : at + 8].encode() for at in range(len(secret) - 7)]
             assert not any(piece in left for piece in pieces), f"the {place} leaked"
     assert "runspan:" not in Path("server.log").read_text()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
+def test_plain_requests_is_traced_and_limited(llama, path, stream):
+    runspan.init(exporters=[], capture_content=True)
+    body = {"model": llama.model, "messages": MESSAGES, "max_tokens": 8, "stream": stream}
+    body["stream_options"] = {"include_usage": True}
+    limits = runspan.RunLimits(max_llm_calls=1)
+    with pytest.raises(runspan.RunLimitExceeded), runspan.run("test", limits=limits) as run:
+        while True:
+            lines = list(requests.post(llama.url + path, json=body, stream=stream).iter_lines())
+
+    reported = re.findall(rb'"(?:completion|output)_tokens":(\d+)', b"".join(lines))[-1]
+    assert (run.usage.output_tokens, run.usage.partial) == (int(reported), False)
+    assert run.usage.input_tokens > 5
+    (answer,) = json.loads(run.spans[0].attributes["gen_ai.output.messages"])
+    assert answer["parts"][0]["content"].strip()

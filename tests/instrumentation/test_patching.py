@@ -154,7 +154,10 @@ def test_each_side_may_wrap_and_unwrap_in_any_order(model_server, owner, order):
             seen.clear()
             with runspan.run("test") as run:
                 model_server.openai().chat.completions.create(**GPT)
-            assert (seen, run.usage.total_tokens) == ([openai.OpenAI] * theirs, 120 * ours)
+            assert (seen, run.usage.total_tokens) == (
+                [openai.OpenAI] * theirs,
+                120 if ours else None,
+            )
         runspan.uninstrument()
 
 
@@ -175,3 +178,21 @@ def test_a_mock_made_after_init_is_called_as_it_would_be_without_us(model_server
 def test_a_patched_function_can_still_be_copied_and_pickled(tracer):
     for function in (threading.Thread.start, openai._base_client.SyncAPIClient.request):
         assert copy.deepcopy(function) == pickle.loads(pickle.dumps(function)) == function
+
+
+@pytest.mark.parametrize("setup", [lambda: None, lambda: runspan.init(instrument=False)])
+def test_a_run_that_could_see_no_client_has_unknown_totals(model_server, setup):
+    setup()
+    tracer = runspan.Tracer(exporters=[])
+    with tracer.run("blind") as blind:
+        FORMS["OpenAI chat.completions create"].call(model_server.url)
+    with tracer.run("told") as told:
+        tracer.emit({"type": "llm_call", "usage": {"input_tokens": 1, "output_tokens": 2}})
+    runspan.instrument()
+    with tracer.run("idle") as idle:
+        pass
+
+    assert (blind.usage.total_tokens, blind.cost_usd, blind.cost_partial) == (None, None, True)
+    assert "runspan.run.total_tokens" not in blind.spans[-1].attributes
+    assert (told.usage.total_tokens, told.usage.partial) == (3, False)
+    assert (idle.usage.total_tokens, idle.cost_usd, idle.cost_partial) == (0, 0, False)

@@ -21,7 +21,7 @@ from tests.support.forms import (
     within,
 )
 from tests.support.model_server import chat_completion, chat_stream
-from tests.support.provider_clients import NO_CERTIFICATES
+from tests.support.provider_clients import NO_CERTIFICATES, gemini
 
 WAYS = ("post", "create"), ("stream", "streamed")
 STREAM = {"stream": True}
@@ -265,7 +265,18 @@ def _dspy(asynchronous):
     )
 
 
+def _interactions(asynchronous):
+    form = partial(
+        Form, "gcp.gemini", partial(gemini, retry_options={"attempts": 1}), error_type="429"
+    )
+    request = {"model": "gemini-2.5-flash", "input": QUESTION}
+    create = partial(asking, "aio." * asynchronous + "interactions.create", request)
+    yield "create", form(create(), replies.interaction(), whole)
+    yield "streamed", form(create(stream=True), replies.interaction_stream(), chunks)
+
+
 FURTHER_SDKS = {
+    "interactions": _interactions,
     "mistralai": _mistralai,
     "cohere": _cohere,
     "groq": _groq,

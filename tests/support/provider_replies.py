@@ -243,3 +243,24 @@ def older_cohere_stream():
     ]
     lines = [json.dumps(event).encode() + b"\n" for event in events]
     return Reply(lines, 200, {"content-type": "application/stream+json"})
+
+
+def interaction(calls=()):
+    steps = [
+        {"type": "function_call", "id": f"call_{n}", "name": name, "arguments": arguments}
+        for n, (name, arguments) in enumerate(calls)
+    ] or [{"type": "model_output", "content": [{"type": "text", "text": "Hello"}]}]
+    usage = {"total_input_tokens": 100, "total_output_tokens": 15, "total_thought_tokens": 5}
+    head = {"id": "i1", "model": "gemini-2.5-flash", "usage": usage}
+    return head | {"status": "requires_action" if calls else "completed", "steps": steps}
+
+
+def interaction_stream():
+    whole = interaction() | {"steps": None}
+    events = [
+        ("interaction.created", {"interaction": whole | {"status": "in_progress", "usage": None}}),
+        ("step.start", {"index": 0, "step": {"type": "model_output"}}),
+        *[("step.delta", {"index": 0, "delta": {"type": "text", "text": word}}) for word in WORDS],
+        ("interaction.completed", {"interaction": whole}),
+    ]
+    return event_stream([{"event_type": kind} | event for kind, event in events], done=True)

@@ -42,5 +42,5 @@ def refusal(request):
     if not request.path.endswith("/chat/completions"):
         return None
     body = json.loads(request.body)
-    rule = RULES.get(str(body.get("model")))
+    rule = isinstance(body, dict) and RULES.get(str(body.get("model")))
     return rule and rule(body)

@@ -15,7 +15,8 @@ from runspan.recording.step import Reader
 from runspan.recording.wrapping import attempt, traced
 from runspan.tracer import Tracer
 from runspan.usage.tokens import as_dict, count
-from runspan.wire.exchange import BYTES_PER_TOKEN, billing_in
+from runspan.usage.units import billing_in
+from runspan.wire.exchange import BYTES_PER_TOKEN
 from runspan.wire.hosts import Server
 from runspan.wire.openai_chat import ChatCompletions
 

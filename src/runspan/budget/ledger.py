@@ -72,19 +72,36 @@ class Ledger:
         self, model: str | None, price: Callable[[], Price | Unpriced], *, enforce: bool = True
     ) -> None:
         """Count a call that is about to be made, or raise. `book` must follow."""
+        chain = self._check_request(model, price, enforce)
+        with _lock:
+            for ledger, limits in chain:
+                ledger._check_room(limits, is_counted=False)
+            for ledger in (self, *self._above):
+                ledger._spent.llm_calls += 1
+                ledger._in_flight += 1
+
+    def check_model_call(
+        self, model: str | None, price: Callable[[], Price | Unpriced], *, is_counted: bool
+    ) -> None:
+        """Raise if a limit forbids a call, which `is_counted` if it has begun. Counts nothing."""
+        for ledger, limits in self._check_request(model, price, True):
+            ledger._check_room(limits, is_counted=is_counted)
+
+    def _check_request(
+        self, model: str | None, price: Callable[[], Price | Unpriced], enforce: bool
+    ) -> list[tuple[Ledger, RunLimits]]:
         chain = self._check_clock(enforce)
         for ledger, limits in chain:
             if limits.max_cost_usd is not None and isinstance(found := price(), Unpriced):
                 ledger._refuse_unpriced(model, found, limits.max_cost_usd)
-        with _lock:
-            for ledger, limits in chain:
-                ledger._check("max_llm_calls", limits.max_llm_calls, ledger._spent.llm_calls)
-                ledger._check_spending(limits, reached=True)
-                if limits.max_cost_usd is not None and ledger._cost_unknowable:
-                    ledger._refuse_blind(limits.max_cost_usd)
-            for ledger in (self, *self._above):
-                ledger._spent.llm_calls += 1
-                ledger._in_flight += 1
+        return chain
+
+    def _check_room(self, limits: RunLimits, *, is_counted: bool) -> None:
+        if not is_counted:
+            self._check("max_llm_calls", limits.max_llm_calls, self._spent.llm_calls)
+        self._check_spending(limits, reached=True)
+        if limits.max_cost_usd is not None and self._cost_unknowable:
+            self._refuse_blind(limits.max_cost_usd)
 
     def hold(self, prompt: Charge) -> None:
         """Count an open stream's prompt toward caps, since its caller may never finish it."""

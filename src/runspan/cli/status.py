@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from importlib import import_module, metadata
 from importlib.machinery import PathFinder
@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runspan.batching import NotTaken
-from runspan.bootstrap import instrument
 from runspan.cli.advice import with_advice
 from runspan.devtools.sources.opening import open_source
 from runspan.devtools.wording import inert, started
@@ -21,7 +20,7 @@ from runspan.exporters.own_route import chosen_sampler
 from runspan.exporters.store import DEFAULT_PATH
 from runspan.guard import RunspanError
 from runspan.ids import new_span_id, new_trace_id
-from runspan.instrumentation import patching, registry
+from runspan.instrumentation import coverage, patching, registry
 from runspan.metrics.choice import metrics_endpoint
 from runspan.otlp.sender import OtlpSender, endpoint_for
 from runspan.redaction.text import BUILT_IN
@@ -176,7 +175,7 @@ def _metrics() -> Iterator[Line]:
 
 def _clients() -> Iterator[Line]:
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"  # or importing it downloads a price list
-    instrument()
+    registry.instrument()
     absent = []
     for integration in registry.INTEGRATIONS:
         name = integration.name
@@ -200,8 +199,16 @@ def _clients() -> Iterator[Line]:
             yield Line(f"{title} could not be patched", True)
         elif not is_part:
             yield Line(f"{title}: patched")
+    for name in _installed(coverage.SEEN_BY_HTTP):
+        yield Line(f"{name} {_version(name)}: traced through its HTTP client")
+    for name in _installed(coverage.UNSEEN):
+        yield Line(f"{name} {_version(name)}: NOT TRACED, and not limited; {coverage.UNSEEN[name]}")
     if absent:
         yield Line(f"not installed: {', '.join(absent)}")
+
+
+def _installed(distributions: Iterable[str]) -> list[str]:
+    return [name for name in distributions if _version(name)]
 
 
 def _is_installed(module: str) -> bool:

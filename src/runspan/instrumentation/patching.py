@@ -90,8 +90,8 @@ def install_new(integrations: Iterable[Integration]) -> None:
         install(new)
 
 
-def is_installed(integration: Integration | None = None) -> bool:
-    return bool(_wanted) if integration is None else integration in _wanted
+def is_installed() -> bool:
+    return bool(_wanted)
 
 
 def repair() -> None:

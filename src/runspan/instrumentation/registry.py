@@ -10,7 +10,7 @@ from runspan.instrumentation.frameworks import FRAMEWORKS
 from runspan.instrumentation.http import HTTP_CLIENTS
 from runspan.instrumentation.patching import Integration
 from runspan.instrumentation.sockets import SOCKETS
-from runspan.recording import context
+from runspan.recording import context, run_state
 
 _HERE = "runspan.instrumentation"
 OPENTELEMETRY = (
@@ -21,11 +21,23 @@ PLUMBING = (Integration("threads", "threading", f"{_HERE}.threads"), *OPENTELEME
 INTEGRATIONS = (*PLUMBING, *CLIENTS, *HTTP_CLIENTS, *SOCKETS, *FRAMEWORKS)
 
 
+def instrument() -> None:
+    """Patch each supported client and framework, now or when it is imported. Safe to repeat."""
+    patching.install(INTEGRATIONS)
+    run_state.clients_are_patched = True
+
+
+def uninstrument() -> None:
+    """Undo `instrument()`. Runs, tools and steps are still recorded."""
+    run_state.clients_are_patched = False
+    patching.uninstall()
+
+
 def prepare_for_run(limits: RunLimits | None) -> None:
     """Put patches in place, or limits would stop nothing. `init()` makes its own choice."""
     if limits is not None and context.default_tracer is None and not patching.is_installed():
-        patching.install(INTEGRATIONS)
-    if limits is not None and patching.is_installed(HTTP_CLIENTS[0]):
+        instrument()
+    if limits is not None and run_state.clients_are_patched:
         patching.install_new(_other_stainless_sdks(len(sys.modules)))
     patching.repair()
 

@@ -45,18 +45,13 @@ class _BackgroundCall(ModelCall):
         if may_wait and self.exchange.is_pending and self.outermost() is self:
             if run is not None and not run.ended:
                 self.is_waiting, self.streaming = True, False
-                self._hold_estimate()
+                self.hold_cost_so_far()
                 run.before_end.add(self.end)
                 _remember(self.exchange.response_id, weakref.ref(self))
                 return
         if run is not None:
             run.before_end.discard(self.end)
         super().end(error, interrupted=interrupted, end_ns=end_ns)
-
-    def _hold_estimate(self) -> None:
-        if self._held is None and self.run is not None:  # as a stream's is already
-            self._held = self._charge(self.exchange)
-            self.run.ledger.hold(self._held)
 
     def conclude(self, error: BaseException | None, interrupted: bool) -> None:
         # A framework around this call may go on to poll for the answer.

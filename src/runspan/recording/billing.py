@@ -71,6 +71,16 @@ class BilledCall(Step):
             self._held = Charge(Usage(), None, tokens, self._estimate(Usage(tokens, 0)))
             self.run.ledger.hold(self._held)
 
+    def hold_cost_so_far(self) -> None:
+        """Count toward caps what an open call has come to, since it may last for hours."""
+        if self.run is not None and self._estimates and not self.ended:
+            before, now = self._held or Charge(Usage(), None), self._charge(self.exchange)
+            cost = now.cost_usd or now.estimated_cost_usd or 0
+            self._held = Charge(Usage(), None, now.estimated_tokens, cost)
+            more = cost - (before.estimated_cost_usd or 0)
+            tokens = now.estimated_tokens - before.estimated_tokens
+            self.run.ledger.hold(Charge(Usage(), None, tokens, more))
+
     def _price(self, conditions: Conditions, *models: str | None) -> Price | None:
         operation, server = self.exchange.operation, self.server
         if not self.exchange.is_metered:

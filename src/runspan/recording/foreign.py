@@ -23,7 +23,7 @@ from runspan.recording.runs import RunStep
 from runspan.recording.step import Step
 from runspan.redaction.spans import clean_span
 from runspan.spans import Attributes, Span
-from runspan.usage.prices import provider_named
+from runspan.usage.catalogue import provider_named
 from runspan.usage.tokens import Usage
 from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server

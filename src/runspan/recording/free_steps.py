@@ -21,7 +21,8 @@ from runspan.recording.wrapping import attempt
 from runspan.redaction.text import cut
 from runspan.redaction.values import MAX_NAME_LEN, Cleaner, WholeKeys
 from runspan.usage.tokens import Usage, as_dict
-from runspan.wire.exchange import Exchange, billing_in
+from runspan.usage.units import billing_in
+from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
 
 # Names and ids are kept whole, whatever max_value_len and extra_secret_keys say.

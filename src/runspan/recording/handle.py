@@ -31,7 +31,7 @@ class Run:
 
     def _totals(self) -> Totals:
         process.run_deferred()
-        return self._step.run.ledger.totals
+        return self._step.run.totals
 
     @property
     def usage(self) -> Usage:

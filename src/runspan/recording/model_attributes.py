@@ -10,6 +10,7 @@ from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
 
 _MAX_LISTED = 128
+_STATUS_NAMES = ("code", "status")
 _OPENAI_HOSTS = ("openai", "azure.ai.openai")
 
 
@@ -89,5 +90,6 @@ def http_status(error: BaseException) -> int | None:
     if isinstance(response, dict):  # botocore
         candidates = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
     else:
-        candidates = [getattr(error, "status_code", None), getattr(error, "code", None)]
+        # As a property, `code` is one that aiohttp and websockets warn about.
+        candidates = [getattr(error, "status_code", None), *map(vars(error).get, _STATUS_NAMES)]
     return next((code for code in candidates if type(code) is int and 400 <= code < 600), None)

@@ -254,8 +254,8 @@ class ModelCall(BilledCall):
         attributes |= reply_attributes(exchange, self.cleaner)
         if exchange.error is not None:
             self.fail(*exchange.error)
-        if interrupted or span.error is not None:
-            ending = names.INTERRUPTED if interrupted else names.ERROR
+        ending = names.INTERRUPTED if interrupted else "stop" if span.error is None else names.ERROR
+        if ending != "stop":
             attributes.setdefault(names.FINISH_REASONS, (ending,))
         if self.asked_for_stream and exchange.first_output_ns:
             waited = max(0, exchange.first_output_ns - span.start_ns)
@@ -263,6 +263,8 @@ class ModelCall(BilledCall):
         if self._retries:
             attributes[names.RETRY_COUNT] = self._retries
         if pipeline.capture_content and (messages := exchange.output_messages()):
+            for message in messages:  # Phoenix drops one that has no reason
+                message["finish_reason"] = message["finish_reason"] or ending
             output = content.messages_json(messages, self.cleaner, self.known_secrets)
             attributes[names.OUTPUT_MESSAGES] = output
 

@@ -16,10 +16,14 @@ from runspan.events.flat import event_type
 from runspan.guard import warn_once
 from runspan.pipeline.delivery import Pipeline
 from runspan.spans import Attributes, Span
+from runspan.usage.tokens import Usage
+from runspan.usage.totals import Totals
 
 MAX_KEPT_SPANS = 10_000
 MAX_GATHERED_SPANS = 1000
 """Of other libraries' spans that are no steps, such as SQL, in one outermost run."""
+
+clients_are_patched = False
 
 
 class RunState:
@@ -60,6 +64,7 @@ class RunState:
         """Those that every span of the run has."""
         self.before_end: set[Callable[[], None]] = set()
         """Ends the calls that last no longer than the run."""
+        self._sees_clients = clients_are_patched
         self.baggage = {}
         if parent is not None:
             self.scope, self.baggage = parent.scope, parent.baggage
@@ -85,12 +90,20 @@ class RunState:
         warn_once(f"a run keeps {MAX_GATHERED_SPANS:,} spans of other libraries, and no later ones")
         return False
 
+    @property
+    def totals(self) -> Totals:
+        """Unknown if no model call was recorded, and one would not have been seen."""
+        totals = self.ledger.totals
+        if totals.llm_calls or self._sees_clients:
+            return totals
+        return Totals(0, totals.tool_calls, Usage(partial=True), None, True)
+
     def close(self) -> Attributes:
         """End the run. Returns its totals, for its span."""
         process.run_deferred()
         for end in tuple(self.before_end):
             end()
-        self.ended, attributes = True, self.ledger.totals.to_attributes()
+        self.ended, attributes = True, self.totals.to_attributes()
         if self.gathered > MAX_GATHERED_SPANS:
             attributes[names.RUN_DROPPED_SPANS] = self.gathered - MAX_GATHERED_SPANS
         return attributes

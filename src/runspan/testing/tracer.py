@@ -12,6 +12,7 @@ from runspan.events.flat import event_type
 from runspan.events.lifecycle import REFUSALS
 from runspan.exporters.base import SpanSink
 from runspan.exporters.memory import MemoryExporter
+from runspan.instrumentation import registry
 from runspan.instrumentation.patching import is_installed
 from runspan.pipeline.delivery import Pipeline
 from runspan.recording import context
@@ -50,7 +51,7 @@ class AssertingTracer(Tracer):
     def __enter__(self) -> Self:
         self._before = context.default_tracer, is_installed()
         bootstrap.make_default(self)
-        bootstrap.instrument()
+        registry.instrument()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -58,7 +59,7 @@ class AssertingTracer(Tracer):
         (context.default_tracer, was_patched), self._before = self._before, None
         self.is_default = False
         if not was_patched:
-            bootstrap.uninstrument()
+            registry.uninstrument()
         self.close()
 
     def clear(self) -> None:

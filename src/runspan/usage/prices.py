@@ -11,12 +11,10 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from runspan.guard import contain
-from runspan.usage.catalogue import Listing, find_listing
-from runspan.usage.catalogue import provider_named as provider_named
+from runspan.usage.catalogue import Listing, find_listing, provider_named
 from runspan.usage.regions import premium_at
 from runspan.usage.tokens import SummedUsage, Usage
-from runspan.usage.units import Conditions as Conditions
-from runspan.usage.units import Units, is_modality, is_tokens
+from runspan.usage.units import Conditions, Units, is_modality, is_tokens
 
 _LONG_WRITES = ("cache_write_1h", "cache_write_12h")
 _RATE_NAMES = ("input", "output", "cache_read", "cache_write", *_LONG_WRITES)

@@ -80,3 +80,9 @@ def is_tokens(unit: str) -> bool:
 def replace_tokens(units: Units) -> bool:
     """Whether a call may be billed for these, such as seconds or pages, and for no tokens."""
     return any(not is_tokens(unit) and unit not in _ON_TOP_OF_TOKENS for unit in units)
+
+
+def seconds_in(seconds: Any, *parts: str) -> dict[str, Any] | None:
+    """A billed duration of audio, as units. `parts` are the narrower units that it fills."""
+    is_duration = type(seconds) in (int, float) and 0 <= seconds < 2**48
+    return dict.fromkeys(("audio_seconds", *parts), seconds) if is_duration else None

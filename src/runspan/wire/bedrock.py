@@ -4,16 +4,9 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, as_list, count, long_writes_in
-from runspan.usage.units import UNLISTED, Conditions
+from runspan.usage.units import UNLISTED, Conditions, conditions_in
 from runspan.wire import shapes
-from runspan.wire.exchange import (
-    Exchange,
-    Prompt,
-    conditions_in,
-    prompt_of_texts,
-    settings_in,
-    tool_choice,
-)
+from runspan.wire.exchange import Exchange, Prompt, prompt_of_texts, settings_in, tool_choice
 from runspan.wire.shapes import Part
 
 _SETTINGS = {

@@ -5,10 +5,10 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict
-from runspan.usage.units import Conditions
+from runspan.usage.units import Conditions, conditions_in
 from runspan.wire.anthropic_messages import Messages
 from runspan.wire.bedrock import Converse, ModelEmbeddings, ModelText
-from runspan.wire.exchange import Exchange, conditions_in
+from runspan.wire.exchange import Exchange
 from runspan.wire.framing import ReadsHeaders
 from runspan.wire.openai_chat import ChatCompletions
 

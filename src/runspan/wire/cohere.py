@@ -43,8 +43,7 @@ class Chat(ChatCompletions):
     )
 
     def settings(self) -> dict[str, object]:
-        settings = super().settings() | settings_in(self.request, _SETTINGS)
-        return settings | {names.OPENAI_API: None}
+        return super().settings() | settings_in(self.request, _SETTINGS)
 
     def read_response(self, body: dict[str, Any]) -> None:
         self.response_id = body.get("id") or self.response_id

@@ -11,6 +11,7 @@ from runspan.wire import bedrock_runtime, cohere, gemini, jobs, media, ollama
 from runspan.wire.anthropic_messages import Messages
 from runspan.wire.background import BackgroundResponse, FetchedResponse
 from runspan.wire.exchange import Exchange
+from runspan.wire.gemini_interactions import Interaction
 from runspan.wire.openai_chat import ChatCompletions, Completions, Embeddings
 from runspan.wire.openai_responses import Responses
 from runspan.wire.rerank import Rerank
@@ -37,6 +38,11 @@ class Endpoint(NamedTuple):
 
 def _responses(body: Body) -> Exchange:
     return (BackgroundResponse if body.get("background") is True else Responses)(body)
+
+
+def _interaction(body: Body) -> Exchange:
+    is_job = body.get("agent") or body.get("background")
+    return (jobs.HostedAgent if is_job else Interaction)(body)
 
 
 def _predict(body: Body) -> Exchange | None:
@@ -132,7 +138,7 @@ _POSTED = [
         # TensorFlow Serving and KServe have `models/*:predict` too.
         Endpoint("publishers/google/models/*:predict", _predict, "instances"),
         Endpoint("models/*:predict", _predict),
-        Endpoint("interactions", jobs.HostedAgent, "model|agent input"),
+        Endpoint("interactions", _interaction, "model|agent input"),
         Endpoint("triggers/*/executions", jobs.HostedAgent),
         Endpoint("batchPredictionJobs", jobs.Batch),
         *(Endpoint(path, jobs.Job) for path in ("cachedContents", "tuningJobs", "tunedModels")),

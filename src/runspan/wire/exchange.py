@@ -9,8 +9,6 @@ from typing import Any, ClassVar, NamedTuple
 from runspan import conventions as names
 from runspan.usage.tokens import ASSUMED_TOKENS, Usage, as_dict, as_list
 from runspan.usage.units import Conditions, Units
-from runspan.usage.units import billing_in as billing_in
-from runspan.usage.units import conditions_in as conditions_in
 from runspan.wire import shapes
 from runspan.wire.shapes import Message, Part
 

@@ -1,20 +1,14 @@
 """The format of the Gemini API and of Vertex AI. The caller adds `model` and `stream`."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, add_known, as_dict, as_list, count, positive_counts
-from runspan.usage.units import UNLISTED, Conditions
+from runspan.usage.units import UNLISTED, Conditions, conditions_in
 from runspan.wire import shapes
-from runspan.wire.exchange import (
-    Exchange,
-    Prompt,
-    conditions_in,
-    prompt_of_texts,
-    settings_in,
-    tool_choice,
-)
+from runspan.wire.exchange import Exchange, Prompt, prompt_of_texts, settings_in, tool_choice
 from runspan.wire.shapes import Message, Part
 
 _SETTINGS = {
@@ -42,12 +36,16 @@ class GenerateContent(Exchange):
     _calls = _searches = 0
     _has_unlisted_grounding = _shows_hosted_calls = False
 
+    def __init__(self, request: Mapping[str, Any]) -> None:
+        super().__init__(request)
+        self._asked_model = request.get("model")
+
     def settings(self) -> dict[str, object]:
         config = as_dict(self.request.get("generationConfig"))
-        level = _camel(config.get("thinkingConfig")).get("thinkingLevel")
+        level = camel_cased(config.get("thinkingConfig")).get("thinkingLevel")
         settings = settings_in(config, _SETTINGS)
         if tools := self.request.get("toolConfig"):
-            calling = _camel(_camel(tools).get("functionCallingConfig"))
+            calling = camel_cased(camel_cased(tools).get("functionCallingConfig"))
             mode, allowed = calling.get("mode"), as_list(calling.get("allowedFunctionNames"))
             only = allowed[0] if len(allowed) == 1 and mode == "ANY" else None
             settings[names.TOOL_CHOICE] = tool_choice(mode, only)
@@ -59,8 +57,8 @@ class GenerateContent(Exchange):
 
     def tools(self) -> list[dict[str, Any]]:
         tools = []
-        for tool in map(_camel, as_list(self.request.get("tools"))):
-            for each in map(_camel, as_list(tool.pop("functionDeclarations", None))):
+        for tool in map(camel_cased, as_list(self.request.get("tools"))):
+            for each in map(camel_cased, as_list(tool.pop("functionDeclarations", None))):
                 parameters = each.get("parameters") or each.get("parametersJsonSchema")
                 tools.append(shapes.tool(each.get("name"), each.get("description"), parameters))
             tools += [{"type": built_in, "name": built_in} for built_in in tool]
@@ -144,7 +142,9 @@ class GenerateContent(Exchange):
             reasoning_tokens=thoughts,
         )
         # Before Gemini 3, a grounded prompt was billed once, however many searches it took.
-        billed_once = str(self.response_model).startswith(("gemini-1", "gemini-2"))
+        billed_once = str(self.response_model or self._asked_model).startswith(
+            ("gemini-1", "gemini-2")
+        )
         self.billed_units = positive_counts(
             web_searches=min(self._searches, 1) if billed_once else self._searches,
             **{UNLISTED: int(self._has_unlisted_grounding)},
@@ -190,7 +190,7 @@ def _by_modality(unit: str, *details: object) -> dict[str, object]:
     return units
 
 
-def _camel(value: object) -> dict[str, Any]:
+def camel_cased(value: object) -> dict[str, Any]:
     """The API takes both spellings of a key, and the SDK sends either."""
     return {
         key[:1] + key.title().replace("_", "")[1:] if "_" in key else key: item
@@ -202,7 +202,7 @@ def _message(content: object) -> Message:
     role, parts = as_dict(content).get("role"), as_list(as_dict(content).get("parts"))
     return {
         "role": "assistant" if role == "model" else role or "user",
-        "parts": [_part(_camel(part)) for part in parts],
+        "parts": [_part(camel_cased(part)) for part in parts],
     }
 
 
@@ -213,16 +213,16 @@ def _part(part: dict[str, Any]) -> Part:
         return shapes.tool_call(call.get("id"), call.get("name"), call.get("args"))
     if result := as_dict(part.get("functionResponse")):
         return shapes.tool_result(result.get("id"), result.get("response"))
-    if code := _camel(part.get("executableCode")):
+    if code := camel_cased(part.get("executableCode")):
         return shapes.hosted_call(code.pop("id", None), "code_execution", code)
-    if result := _camel(part.get("codeExecutionResult")):
+    if result := camel_cased(part.get("codeExecutionResult")):
         return shapes.hosted_result(result.pop("id", None), "code_execution", result)
-    if hosted := _camel(part.get("toolCall") or part.get("toolResponse")):
+    if hosted := camel_cased(part.get("toolCall") or part.get("toolResponse")):
         name = str.lower(hosted["toolType"]) if isinstance(hosted.get("toolType"), str) else "tool"
         if part.get("toolCall"):
             return shapes.hosted_call(hosted.get("id"), name, hosted.get("args"))
         return shapes.hosted_result(hosted.get("id"), name, hosted.get("response"))
-    if media := _camel(part.get("inlineData") or part.get("fileData")):
+    if media := camel_cased(part.get("inlineData") or part.get("fileData")):
         modality = str(media.get("mimeType")).partition("/")[0]
         modality = modality if modality in ("image", "audio", "video") else "document"
         return shapes.media(modality, media.get("mimeType"), media.get("fileUri"))

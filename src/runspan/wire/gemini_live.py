@@ -7,7 +7,7 @@ from typing import Any
 from runspan import conventions as names
 from runspan.usage.tokens import as_dict, as_list
 from runspan.wire.exchange import MAX_KEPT_REPLY
-from runspan.wire.gemini import GenerateContent, _camel
+from runspan.wire.gemini import GenerateContent, camel_cased
 from runspan.wire.sessions import MAX_PENDING, Calls, Event, Session, Streamed
 
 _WAITING, _BEGUN = "waiting", "begun"
@@ -45,25 +45,25 @@ class GeminiLiveSession(Session):
         self._last_counts: object = None
 
     def sent(self, event: Event) -> None:
-        event = _camel(event)
+        event = camel_cased(event)
         if (given := event.get("realtimeInput")) is not None:
-            if (given := _camel(given)).keys() != {"audioStreamEnd"}:
+            if (given := camel_cased(given)).keys() != {"audioStreamEnd"}:
                 self.calls.feed(self._turn)
             if "text" in given:
                 self._new_contents.append({"parts": [{"text": given["text"]}]})
-        elif content := _camel(event.get("clientContent")):
+        elif content := camel_cased(event.get("clientContent")):
             is_whole = bool(content.get("turnComplete"))
             self._add(as_list(content.get("turns")), asks=is_whole and not self._awaits_history)
             self._awaits_history &= not is_whole
-        elif results := as_list(_camel(event.get("toolResponse")).get("functionResponses")):
+        elif results := as_list(camel_cased(event.get("toolResponse")).get("functionResponses")):
             parts = [{"functionResponse": result} for result in results]
             asks = any(as_dict(result).get("scheduling") != "SILENT" for result in results)
             self._add([{"role": "tool", "parts": parts}], asks=asks, may_join=True)
-        elif setup := _camel(event.get("setup")):
-            model, history = setup.get("model"), _camel(setup.get("historyConfig"))
+        elif setup := camel_cased(event.get("setup")):
+            model, history = setup.get("model"), camel_cased(setup.get("historyConfig"))
             self._setup = setup | {
                 "model": model.rpartition("/")[2] if isinstance(model, str) else None,
-                "generationConfig": _camel(setup.get("generationConfig")),
+                "generationConfig": camel_cased(setup.get("generationConfig")),
             }
             self._awaits_history = bool(history.get("initialHistoryInClientContent"))
 

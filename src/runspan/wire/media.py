@@ -5,6 +5,7 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, as_list, positive_counts
+from runspan.usage.units import seconds_in
 from runspan.wire import shapes
 from runspan.wire.cohere import read_billing
 from runspan.wire.exchange import Exchange, Prompt, prompt_of_texts, settings_in
@@ -116,8 +117,7 @@ class Transcription(_Media, ReadsHeaders):
         heard = as_dict(usage.get("input_token_details")).get("audio_tokens")
         if not self.read_tokens(usage, input_audio_tokens=heard):
             seconds = seconds or body.get("duration")
-        if isinstance(seconds, int | float) and 0 < seconds < 2**32:
-            self.billed_units = {"input_audio_seconds": seconds}
+        self.billed_units = seconds_in(seconds, "input_audio_seconds") or self.billed_units
         self.finished = True
 
     def read_chunk(self, chunk: dict[str, Any]) -> None:

@@ -6,20 +6,24 @@ from typing import Any, ClassVar
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, as_list, count
-from runspan.usage.units import UNLISTED, Conditions, billing_in
+from runspan.usage.units import UNLISTED, Conditions, billing_in, conditions_in
 from runspan.wire.call_fragments import CallFragments
 from runspan.wire.exchange import (
     JSON_STRING,
     Exchange,
     Prompt,
     Skimming,
-    conditions_in,
     prompt_of_texts,
     settings_in,
 )
-from runspan.wire.openai_parts import call_in, chat_message, details_of, with_tool_choice
-from runspan.wire.openai_parts import content_parts as content_parts
-from runspan.wire.openai_parts import tool_definition as tool_definition
+from runspan.wire.openai_parts import (
+    call_in,
+    chat_message,
+    content_parts,
+    details_of,
+    tool_definition,
+    with_tool_choice,
+)
 
 SAMPLING = {
     "temperature": names.TEMPERATURE,

@@ -8,9 +8,9 @@ from weakref import WeakValueDictionary
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, positive_counts
+from runspan.usage.units import UNLISTED, seconds_in
 from runspan.wire.exchange import Exchange, Prompt
 from runspan.wire.openai_responses import Responses
-from runspan.wire.realtime import seconds_in
 from runspan.wire.responses_socket import SocketResponse
 from runspan.wire.sessions import MAX_PENDING, Calls, Event, Session, Streamed
 
@@ -153,4 +153,4 @@ class LiveSession(Session):
             del _followers[self._id]
         for voice in self.under(_VOICE):
             # Only `session.closed` has the whole duration. What has no rate leaves a cost unknown.
-            voice.billed_units = voice.billed_units and {**voice.billed_units, "unstated_rest": 1}
+            voice.billed_units = voice.billed_units and {**voice.billed_units, UNLISTED: 1}

@@ -6,6 +6,7 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, as_list, count, positive_counts
+from runspan.usage.units import seconds_in
 from runspan.wire.exchange import Exchange
 from runspan.wire.responses_socket import SocketResponse
 from runspan.wire.sessions import MAX_PENDING, Calls, Event, Session, Streamed
@@ -210,9 +211,3 @@ def _read_usage(exchange: Exchange, usage: dict[str, Any]) -> None:
             cache_image_read_tokens=cached.get("image_tokens"),
             output_audio_tokens=written.get("audio_tokens"),
         )
-
-
-def seconds_in(seconds: Any, *parts: str) -> dict[str, Any] | None:
-    """A billed duration of audio, as units. `parts` are the narrower units that it fills."""
-    is_duration = type(seconds) in (int, float) and 0 <= seconds < 2**48
-    return dict.fromkeys(("audio_seconds", *parts), seconds) if is_duration else None

@@ -33,12 +33,12 @@ def tool_result(call_id: object, response: object) -> Part:
 
 def hosted_call(call_id: object, name: object, arguments: object) -> Part:
     """A call of a tool that the provider runs itself."""
-    call = {"type": name, "arguments": _without_data(parsed(arguments))}
+    call = {"type": name, "arguments": without_data(parsed(arguments))}
     return {"type": "server_tool_call", "id": call_id, "name": name, "server_tool_call": call}
 
 
 def hosted_result(call_id: object, name: object, response: object) -> Part:
-    result = {"type": name, "response": _without_data(parsed(response))}
+    result = {"type": name, "response": without_data(parsed(response))}
     return {"type": "server_tool_call_response", "id": call_id, "server_tool_call_response": result}
 
 
@@ -63,14 +63,14 @@ def _is_data_url(text: str) -> bool:
     return text[:5].lower() == "data:"
 
 
-def _without_data(value: object, depth: int = _MAX_DEPTH) -> object:
+def without_data(value: object, depth: int = _MAX_DEPTH) -> object:
     """A hosted tool's details, less their inline media and what is encrypted."""
     if isinstance(value, str):
         return None if _is_data_url(value) and ";base64," in value[:100] else value
     if isinstance(value, list | tuple):
-        return [_without_data(item, depth - 1) for item in value] if depth else None
+        return [without_data(item, depth - 1) for item in value] if depth else None
     if not (fields := as_dict(value)):
         return value
     opaque = (*_OPAQUE, "data") if fields.get("type") in _WITH_DATA else _OPAQUE
     kept = [(key, item) for key, item in fields.items() if item is not None and key not in opaque]
-    return {key: _without_data(item, depth - 1) for key, item in kept} if depth else None
+    return {key: without_data(item, depth - 1) for key, item in kept} if depth else None

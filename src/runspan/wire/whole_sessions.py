@@ -4,7 +4,7 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, as_list
-from runspan.wire.realtime import seconds_in
+from runspan.usage.units import seconds_in
 from runspan.wire.sessions import Event, Session, Streamed
 
 _INPUTS = ("append", "binary", "input_audio_chunk")

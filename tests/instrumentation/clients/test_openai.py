@@ -35,6 +35,7 @@ def test_a_call_is_one_span_with_the_standard_attributes(model_server, tracer):
         "run_id": run.run_id,
         "runspan.step_index": 1,
         "runspan.request.message_count": 1,
+        "openai.api.type": "chat_completions",
         "gen_ai.usage.cost": 2.7e-05,
         "runspan.cost_usd": 0.000027,
     }

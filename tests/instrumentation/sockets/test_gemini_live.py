@@ -70,7 +70,7 @@ def test_a_turn_is_a_span_priced_by_modality_and_the_call_is_as_untraced(serve, 
     assert (span.name, tokens(span)) == (f"generate_content {MODEL}", (100, 50))
     assert span.attributes["gen_ai.provider.name"] == ("gcp.vertex_ai" if vertex else "gcp.gemini")
     assert run.cost_usd == pytest.approx((60 * 0.75 + 40 * 3 + 50 * 12) / 1e6)
-    assert (said(span, "input"), said(span, "output")) == (["Hi"], ["Hello"])
+    assert (said(span, "input"), said(span, "output")) == (["Hi"], ["blob", "Hello"])
     assert "Be brief" in span.attributes["gen_ai.system_instructions"]
     assert AUDIO[:40] not in repr(run.spans)
 

@@ -15,7 +15,7 @@ from runspan.instrumentation.streams import end_with, reading
 from runspan.recording.billing import Vantage
 from runspan.recording.context import Frame, Resumable
 from runspan.recording.model_call import ModelCall
-from runspan.usage.prices import provider_named
+from runspan.usage.catalogue import provider_named
 from runspan.usage.tokens import as_dict, as_list
 from runspan.wire import jobs, media
 from runspan.wire.anthropic_messages import Messages

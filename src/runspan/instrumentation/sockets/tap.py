@@ -152,7 +152,7 @@ class Tap:
 
     def spend(self, exchange: Exchange) -> None:
         if (call := self._calls.get(exchange)) is not None:
-            call.hold_running_cost()
+            call.hold_cost_so_far()
 
     def end(self, exchange: Exchange, *, interrupted: bool = False) -> None:
         if (call := self._calls.pop(exchange, None)) is not None:
