@@ -55,6 +55,7 @@ def with_requests(url, body):
 def with_aiohttp(url, body):
     loop = asyncio.new_event_loop()
     session = aiohttp.ClientSession(loop=loop)
+    loop.set_exception_handler(lambda *_: None)  # it is left open until the process ends
 
     async def call():
         async with session.post(url, json=body) as response:

@@ -53,6 +53,8 @@ _hooked: set[Integration] = set()
 _wanted: set[Integration] = set()
 _sites: dict[tuple[Any, str, Patch], object] = {}
 """Each attribute that we wrap, by its owner, name and patch, with what it held when last seen."""
+_replaced: dict[int, tuple[Any, Any]] = {}
+"""By id, each function that is yet to be rebound, and its replacement. One search serves all."""
 
 patched: dict[str, list[str]] = {}
 """The targets in place, by integration."""
@@ -83,6 +85,7 @@ def uninstall() -> None:
             if _has_ours([ours := _function_in(value)], patch):
                 _put(owner, name, above, value, ours.__wrapped__, patch)
                 del _sites[site]
+    _rebind()
 
 
 def install_new(integrations: Iterable[Integration]) -> None:
@@ -102,6 +105,7 @@ def repair() -> None:
                 _cover(owner, name, patch)
             except Exception as error:
                 contain(f"instrumenting {patch.target}", error)
+            _rebind()
 
 
 def covering_instance(name: str, patch: Patch) -> Wrap:
@@ -139,6 +143,7 @@ def _apply(integration: Integration, _module: ModuleType | None = None) -> None:
             absent += [patch.target] * _should_have(integration, patch)
         except Exception as error:
             contain(f"instrumenting {integration.name}", error)
+    _rebind()
     patched[integration.name], missing[integration.name] = done, absent
     if absent:
         warn_once(
@@ -245,8 +250,19 @@ def _put(owner: Any, name: str, above: Any, old: Any, function: Any, patch: Patc
         setattr(owner, name, new)
     else:
         above.__wrapped__ = new
-    for module in list(sys.modules.values()) if patch.rebind else ():
+    if patch.rebind:
+        _replaced[id(old)] = old, new
+
+
+def _rebind() -> None:
+    """Give the replacements to each module that has imported a replaced function by name."""
+    with _lock:
+        replaced = _replaced.copy()
+        _replaced.clear()
+    for module in list(sys.modules.values()) if replaced else ():
         if issubclass(type(module), ModuleType):
             held = object.__getattribute__(module, "__dict__")  # vars() would load a lazy module
-            if id(old) in map(id, list(held.values())):
-                held.update({key: new for key, value in list(held.items()) if value is old})
+            if not replaced.keys().isdisjoint(map(id, list(held.values()))):
+                for key, value in list(held.items()):
+                    if id(value) in replaced:
+                        held[key] = replaced[id(value)][1]
