@@ -11,6 +11,7 @@ from opentelemetry.util._once import Once
 
 import runspan
 from runspan import guard, process
+from runspan.budget import books
 from runspan.recording import context
 from tests.support.model_server import ModelServer
 from tests.support.otlp_receiver import OtlpReceiver
@@ -22,7 +23,9 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Nothing here may call home, or follow the developer's own settings.
-for variable in [name for name in os.environ if name.startswith("OTEL_") or "API_KEY" in name]:
+for variable in [
+    name for name in os.environ if name.startswith(("OTEL_", "RUNSPAN_BUDGET")) or "API_KEY" in name
+]:
     del os.environ[variable]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -46,6 +49,7 @@ def clean_process(request, tmp_path, monkeypatch):
         context.default_tracer.close()
     context.default_tracer = None
     runspan.uninstrument()
+    books.folder = books.DEFAULT_FOLDER
     trace._TRACER_PROVIDER, trace._TRACER_PROVIDER_SET_ONCE = None, Once()
     if not request.node.get_closest_marker("contains_errors"):
         assert not guard.swallowed, "runspan swallowed an error of its own"

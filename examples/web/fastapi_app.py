@@ -1,4 +1,4 @@
-"""A run for each FastAPI request, with a streamed answer too.
+"""A run for each FastAPI request, under a daily budget, with a streamed answer too.
 
 OTEL_SERVICE_NAME=support uvicorn fastapi_app:app --port 8000
 
@@ -10,7 +10,7 @@ from typing import Annotated
 
 import assistant
 from fastapi import Body, FastAPI, Request
-from fastapi.responses import StreamingResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from log_ids import log_with_ids
 from openai import AsyncOpenAI
 
@@ -25,9 +25,24 @@ app = FastAPI(telemetry={"auto_configure": bool(os.environ.get("TRACE_REQUESTS")
 client = AsyncOpenAI()
 
 
+def limits_for(request: Request) -> runspan.RunLimits:
+    """Each caller has a daily budget, in all workers together. Key yours by the signed-in user."""
+    dollars = float(os.environ.get("DAILY_USD", 5))
+    daily = runspan.Budget(f"caller:{request.client.host}", max_cost_usd=dollars, per="day")
+    return runspan.RunLimits(budgets=[daily])
+
+
+@app.exception_handler(runspan.RunLimitExceeded)
+def refuse(_request: Request, refusal: runspan.RunLimitExceeded):
+    if refusal.resets_at is None:  # such as a store that is out of reach
+        return JSONResponse({"error": "Try again later"}, 503)
+    return JSONResponse({"error": "Today's budget is spent", "until": str(refusal.resets_at)}, 429)
+
+
 @app.post("/ask")
 def ask(question: Question, request: Request):
-    with runspan.run("support", query=question, trace_carrier=request.headers) as run:
+    options = {"query": question, "trace_carrier": request.headers, "limits": limits_for(request)}
+    with runspan.run("support", **options) as run:
         run.set_reply(answer := assistant.answer(question))
         return {"answer": answer, "run_id": run.run_id}
 
@@ -35,7 +50,9 @@ def ask(question: Question, request: Request):
 @app.post("/stream")
 async def stream(question: Question, request: Request):
     # As a generator's decorator, the run lasts until the last word is sent or the client leaves.
-    @runspan.run("support", query=question, trace_carrier=request.headers)
+    @runspan.run(
+        "support", query=question, trace_carrier=request.headers, limits=limits_for(request)
+    )
     async def words():
         async with await client.chat.completions.create(
             model=assistant.MODEL,

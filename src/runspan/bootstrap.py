@@ -1,10 +1,12 @@
 """`init()`: the one line that a user adds."""
 
+from contextlib import suppress
 from typing import Any
 
 from opentelemetry.trace import TracerProvider
 
 from runspan import process
+from runspan.budget import books
 from runspan.exporters.base import Sink
 from runspan.exporters.memory import MemoryExporter
 from runspan.exporters.otel import OTelExporter, application_provider
@@ -31,6 +33,7 @@ def init(
     if service_name is not None:
         tracer.resource = resource_of(tracer.cleaner.name(service_name))
     make_default(tracer)
+    _keep_budgets_beside_store(tracer)
     process.deliver_before_raised_signals()
     if instrument:
         registry.instrument()
@@ -42,6 +45,13 @@ def init(
 def make_default(tracer: Pipeline) -> None:
     context.default_tracer, tracer.is_default = tracer, True
     tracer.route()
+
+
+def _keep_budgets_beside_store(tracer: Tracer) -> None:
+    """And where they are now, should the process change its working folder."""
+    paths = [sink.path for sink in tracer.exporters if type(sink).__name__ == "SpanStore"]  # type: ignore[attr-defined]
+    with suppress(OSError):
+        books.folder = paths[0].parent if paths else books.DEFAULT_FOLDER.absolute()
 
 
 def _default_exporters(provider: TracerProvider | None) -> list[Sink]:

@@ -153,6 +153,7 @@ TOKEN_TYPE: Final = "gen_ai.token.type"
 # Event types and statuses of the flat dialect
 LLM_CALL: Final = "llm_call"
 TOOL_CALL: Final = "tool_call"
+LIMIT_HIT: Final = "limit_hit"
 RUN_ERROR: Final = "run_error"
 SUCCESS: Final = "success"
 ERROR: Final = "error"

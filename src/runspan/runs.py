@@ -1,16 +1,27 @@
 """`run()`: the block or decorator that makes its work one run."""
 
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from runspan.budget.limits import RunLimits, checked_limits
-from runspan.instrumentation import registry
+from runspan.instrumentation import bodies, registry
 from runspan.recording.context import Block, current_frame
 from runspan.recording.handle import Run
 from runspan.recording.hooks import Hook, checked_hooks, with_hooks
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.wrapping import Function, decorated
+
+
+class _Endpoint(RunStep):
+    """The run of a decorated function. If that returns a streamed body, it lasts as long."""
+
+    def returned(self, result: Any, *, exhausted: bool = False) -> Any:
+        if not exhausted and result is not None:
+            followed = self.guarded(bodies.follow, result, self)
+            result = result if followed is None else followed
+        return super().returned(result, exhausted=exhausted)
 
 
 class RunBlock(Block):
@@ -29,11 +40,18 @@ class RunBlock(Block):
         return self.__enter__()
 
     def __call__(self, function: Function) -> Function:
-        return decorated(function, lambda *_: self._begin()[0], even_when_idle=True)  # type: ignore[no-any-return]
+        return decorated(function, self._begin_call, even_when_idle=True)  # type: ignore[no-any-return]
 
-    def _begin(self) -> tuple[RunStep, Run]:
+    def _begin_call(self, *_: object) -> RunStep:
+        return self._begin(_Endpoint)[0]
+
+    def _begin(self, kind: type[RunStep] = RunStep) -> tuple[RunStep, Run]:
         registry.prepare_for_run(self.options.limits)
-        step = RunStep(self.options, current_frame())
+        outer = current_frame()
+        # A daemon thread serves whoever has work for it, not only the run that started it.
+        if outer is not None and outer.lender is not None and threading.current_thread().daemon:
+            outer = outer.outside_runs()
+        step = kind(self.options, outer)
         return step, with_hooks(step, self._hooks)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,10 +1,12 @@
 """The tracer that users hold: a pipeline, with runs to record into it and events to read back."""
 
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from runspan import process, runs
+from runspan.budget import books
 from runspan.events import summary
 from runspan.events.flat import Event
 from runspan.exporters.memory import MemoryExporter
@@ -32,6 +34,12 @@ class Tracer(Pipeline):
     def emit(self, event: Mapping[str, Any]) -> None:
         """Record a flat event as a span that ends now and is `latency_ms` wide."""
         emit(event, self)
+
+    def flush(self, timeout: float = 5.0) -> bool:
+        """Whether all spans, metrics and spending since the last flush arrived within `timeout`."""
+        deadline = time.monotonic() + timeout
+        is_settled = books.flush(timeout)
+        return super().flush(max(0.0, deadline - time.monotonic())) and is_settled
 
     @property
     def events(self) -> list[Event]:

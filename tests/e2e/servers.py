@@ -54,6 +54,12 @@ class LlamaServer(Server):
 
 
 @dataclass(frozen=True)
+class Redis(Server):
+    port: int
+    url: str
+
+
+@dataclass(frozen=True)
 class OtlpReceiver(Server):
     otlp_http: str
     otlp_grpc: str
@@ -128,6 +134,18 @@ def llama_server() -> Iterator[LlamaServer]:
     ]
     with _running(command, ready=lambda: _answers(f"{url}/health")) as (pid, log):
         yield LlamaServer(pid, log, url=url, openai_url=f"{url}/v1", model=model)
+
+
+@contextmanager
+def redis(folder: Path, port: int | None = None) -> Iterator[Redis]:
+    """It keeps its data in `folder`, so it can be started again on the same port."""
+    port = port or _free_ports(1)[0]
+    command = [
+        *(binary("redis-server"), "--bind", HOST, "--port", str(port), "--dir", folder),
+        *("--appendonly", "yes", "--save", ""),
+    ]
+    with _running(command, ready=lambda: _accepts(f"{HOST}:{port}")) as (pid, log):
+        yield Redis(pid, log, port=port, url=f"redis://{HOST}:{port}")
 
 
 @contextmanager

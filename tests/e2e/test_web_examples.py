@@ -3,6 +3,7 @@
 import json
 import uuid
 from pathlib import Path
+from urllib.error import HTTPError
 
 import pytest
 
@@ -94,3 +95,12 @@ def test_a_run_lasts_as_long_as_its_streamed_response(start, jaeger, model_serve
     assert run.tags["runspan.run.total_tokens"] == 120
     assert "runspan.status" not in run.tags | call.tags
     assert ancestors(run, spans)[-2:] == ["POST /stream"] * bool(own) + [CALLER_ID]
+
+
+def test_a_caller_is_refused_once_the_daily_budget_is_spent(start, monkeypatch):
+    monkeypatch.setenv("DAILY_USD", "0.00004")
+    with start("fastapi", "") as url, pytest.raises(HTTPError) as raised:
+        for _ in range(9):
+            post(f"{url}/ask", {"question": "Hi"}, trace_id=uuid.uuid4().hex)
+    with raised.value as refusal:
+        assert (refusal.code, json.load(refusal)["error"]) == (429, "Today's budget is spent")

@@ -223,6 +223,7 @@ class _Turn:
     def _begin(self, *_: object) -> RunStep:
         with Resumable(self._frame, self._otel):
             step = RunStep(self._options, self._frame, late=True)
+            step.may_outlast = self.stream
             self._slot.run = run = with_hooks(step, self._agent.hooks)
         self._scene = Scene(run, step, self._waiter, self._agent.hooks)
         return step

@@ -7,12 +7,13 @@ from urllib.parse import urlsplit
 
 from runspan.agent.reply import LLMResponse, Message, as_messages, as_response
 from runspan.agent.waiting import SUSPENDING, Waiter
+from runspan.recording.admission import attempt
 from runspan.recording.billing import Vantage
 from runspan.recording.context import current_frame, current_run
 from runspan.recording.model_call import ModelCall
 from runspan.recording.run_state import RunState
 from runspan.recording.step import Reader
-from runspan.recording.wrapping import attempt, traced
+from runspan.recording.wrapping import traced
 from runspan.tracer import Tracer
 from runspan.usage.tokens import as_dict, count
 from runspan.usage.units import billing_in

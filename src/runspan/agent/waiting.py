@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Gene
 from typing import Any, TypeVar
 
 from runspan import process
+from runspan.budget.waiting import never_suspending
 
 T = TypeVar("T")
 
@@ -89,7 +90,8 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 def complete(work: Coroutine[Any, Any, T]) -> T:
     """Run code that waits only through `BLOCKING`."""
     try:
-        work.send(None)
+        with never_suspending():
+            work.send(None)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     raise RuntimeError("blocking code was suspended")

@@ -1,11 +1,14 @@
 """What a run may spend, and the errors that stop it."""
 
 import inspect
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from numbers import Integral, Real
-from typing import Any, Protocol
+from typing import Protocol
+
+from runspan.budget.amounts import check_amounts
+from runspan.budget.shared import Budget
 
 
 class RunStopped(Exception):
@@ -13,10 +16,15 @@ class RunStopped(Exception):
 
     run_id: str | None = None
     """The run whose limit it was."""
+    is_recorded = False
 
 
 class RunLimitExceeded(RunStopped):
-    """`limit` names the field of `RunLimits`; `used` is None if it could not be known."""
+    """`limit` names the field of `RunLimits` or `Budget`; `used` is None if it cannot be known."""
+
+    budget: str | None = None
+    """The key of the budget, if it was one that refused."""
+    resets_at: datetime | None = None
 
     def __init__(
         self,
@@ -48,16 +56,24 @@ class RunLimits:
     deadline_seconds: float | None = None
     cancel: _Flag | Callable[[], bool] | None = None
     """A `threading.Event`, an `asyncio.Event`, or a function that returns True to stop."""
+    budgets: Sequence[Budget] = ()
 
     def __post_init__(self) -> None:
-        for name in ("max_llm_calls", "max_tool_calls", "max_tokens"):
-            _check(name, getattr(self, name), Integral, "a whole number")
-        for name in ("max_cost_usd", "deadline_seconds"):
-            _check(name, getattr(self, name), Real, "a number")
+        check_amounts(self, Integral, "max_llm_calls", "max_tool_calls", "max_tokens")
+        check_amounts(self, Real, "max_cost_usd", "deadline_seconds")
+        budgets = self.budgets
+        if not (isinstance(budgets, list | tuple) and all(isinstance(b, Budget) for b in budgets)):
+            raise TypeError(f"budgets must be a list of Budget, not {budgets!r}")
+        object.__setattr__(self, "budgets", tuple(budgets))
         if not (self.cancel is None or callable(self.cancel) or hasattr(self.cancel, "is_set")):
             raise TypeError(f"cancel must be an Event or a function, not {self.cancel!r}")
         if inspect.iscoroutinefunction(self.cancel):
             raise TypeError("cancel cannot be async: pass an asyncio.Event or a plain function")
+
+    @property
+    def holders(self) -> "tuple[RunLimits | Budget, ...]":
+        """All that may cap tokens or cost: itself, and its budgets."""
+        return self, *self.budgets
 
     def is_cancelled(self) -> bool:
         return self.cancel is not None and bool(getattr(self.cancel, "is_set", self.cancel)())  # type: ignore[operator]
@@ -67,11 +83,3 @@ def checked_limits(limits: object) -> RunLimits | None:
     if limits is not None and not isinstance(limits, RunLimits):
         raise TypeError(f"limits must be a RunLimits, not {type(limits).__name__}")
     return limits
-
-
-def _check(name: str, value: Any, kind: type, description: str) -> None:
-    if value is None:
-        return
-    is_number = isinstance(value, kind) and not isinstance(value, bool)
-    if not is_number or math.isnan(value) or value < 0:
-        raise ValueError(f"{name} must be {description} of 0 or more, not {value!r}")

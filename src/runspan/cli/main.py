@@ -13,6 +13,7 @@ COMMANDS = {
     "show": "draw one run as a tree",
     "diagnose": "say what went wrong in a run, and how to fix it",
     "stats": "tokens, cost, latency and failures by model, tool and agent",
+    "budgets": "list what each budget has used",
     "diff": "find the first step where two runs part",
     "ui": "read runs in a local web page",
     "exec": "run a Python program with tracing on, without changing it",

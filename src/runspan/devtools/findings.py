@@ -45,6 +45,7 @@ def examine(events: Sequence[Event], failure: Event | None) -> list[Finding]:
     """`events` are in the order that they ended. `failure` is the one that ended the run."""
     found: list[Finding] = []
     uncounted: list[Finding] = []
+    refusals: set[str] = set()
     tool_calls: list[int] = []
     model_calls: list[int] = []
     for position, event in enumerate(events):
@@ -65,7 +66,7 @@ def examine(events: Sequence[Event], failure: Event | None) -> list[Finding]:
             finding = _judge_tool_call(position, event)
         else:
             finding = _judge_other(position, event, found)
-        if finding is not None:
+        if finding is not None and not _repeats_refusal(finding, refusals):
             found.append(finding)
     if uncounted:
         found.append(first := uncounted[0])
@@ -76,6 +77,15 @@ def examine(events: Sequence[Event], failure: Event | None) -> list[Finding]:
     if found:
         settle(found, events, failure)
     return found
+
+
+def _repeats_refusal(finding: Finding, refusals: set[str]) -> bool:
+    """A refusal also fails each step and run that it passes through."""
+    message = str(finding.event.get("message"))[:80]
+    if finding.event["type"] == names.LIMIT_HIT:
+        refusals.add(message)
+        return False
+    return message in refusals
 
 
 def _judge_model_call(position: int, event: Event) -> Finding | None:
@@ -112,7 +122,9 @@ def _judge_tool_call(position: int, event: Event) -> Finding | None:
 
 def _judge_other(position: int, event: Event, earlier: list[Finding]) -> Finding | None:
     kind, code = event["type"], None
-    if kind == names.RUN_ERROR:
+    if kind == names.LIMIT_HIT:
+        code = kind
+    elif kind == names.RUN_ERROR:
         text, code = _error_text(event), "run_exception"
         if _LIMIT.search(text):
             code = "limit_hit"

@@ -4,14 +4,15 @@ import functools
 import inspect
 import sys
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from runspan.budget.limits import RunStopped
 from runspan.guard import contain
 from runspan.instrumentation.patching import Wrap
 from runspan.recording import context
+from runspan.recording.admission import attempt
 from runspan.recording.context import Frame, current_frame
 from runspan.recording.model_call import ModelCall, is_request
 from runspan.recording.step import Reader, Step, refusal_at
@@ -158,8 +159,20 @@ def like(original: Any, plain: Any, coroutine: Any) -> Any:
     return functools.wraps(original)(coroutine if inspect.iscoroutinefunction(original) else plain)
 
 
-@in_request
-def noting_retry_wait(call: ModelCall, *_: Any, **__: Any) -> Callable[[Any], None]:
-    """For the function in which an SDK sleeps between attempts."""
+def check_retry(call: ModelCall) -> None:
+    """Raise if a limit forbids a further attempt at `call`."""
+    attempt(lambda *_: call.check_retry(), (), {})
+
+
+@contextmanager
+def waiting_to_retry(*_: object) -> Iterator[None]:
+    """Surrounds a client's sleep between attempts."""
+    call: Any = current_frame()
+    if not is_request(call):
+        yield
+        return
+    check_retry(call)
     started = time.time_ns()
-    return lambda _: call.note_retry(started)
+    yield
+    check_retry(call)
+    call.guarded(call.note_retry, started)

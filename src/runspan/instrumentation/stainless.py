@@ -9,8 +9,14 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from runspan.instrumentation.driver import as_boundary, as_step, in_request, noting_retry_wait
-from runspan.instrumentation.http.httpx import watch_body
+from runspan.instrumentation.driver import (
+    around,
+    as_boundary,
+    as_step,
+    in_request,
+    waiting_to_retry,
+)
+from runspan.instrumentation.http.httpx import hide_usage, watch_body
 from runspan.instrumentation.patching import Patch, covering_instance
 from runspan.recording.background import call_class
 from runspan.recording.context import Frame
@@ -26,8 +32,11 @@ from runspan.wire.framing import (
     read_body,
 )
 from runspan.wire.hosts import Server, server_at
+from runspan.wire.openai_chat import ChatCompletions
+from runspan.wire.stream_usage import asking_for_usage
 
 _RAW_RESPONSE_HEADER = "X-Stainless-Raw-Response"
+_ASKED_FOR_USAGE = object()
 _CLIENTS = ("SyncAPIClient", "AsyncAPIClient")
 
 
@@ -54,7 +63,10 @@ def stainless_patches(
             return None
         key = getattr(client, "api_key", None) or getattr(client, "auth_token", None)
         server = server_of(client.__class__, client.base_url)
-        return call_class(found[0]).begin(frame, found[0], server, api_key=key)
+        call = call_class(found[0]).begin(frame, found[0], server, api_key=key)
+        if call is not None and call.asked_for_stream and call.needs_usage:
+            call.guarded(_ask_for_usage, call, client, options)
+        return call
 
     def note_status(call: ModelCall, _client: Any, response: Any) -> None:
         call.retry_status = response.status_code
@@ -66,9 +78,27 @@ def stainless_patches(
             request := Patch(module, f"{client}.request", as_step(begin)),
             Patch(module, f"{client}.post", covering_instance("request", request)),
             Patch(module, f"{client}._process_response", in_request(_watch)),
-            Patch(module, f"{client}._sleep_for_retry", noting_retry_wait),
+            Patch(module, f"{client}._sleep_for_retry", around(waiting_to_retry)),
         ]
     return patches
+
+
+def _ask_for_usage(call: ModelCall, client: Any, options: Any) -> None:
+    """Only where the SDK decodes the stream, so that the caller never sees its bytes."""
+    if not isinstance(call.exchange, ChatCompletions) or _is_raw(options):
+        return
+    provider, version = (
+        server_at(str(client.base_url)).provider,
+        client.default_query.get("api-version"),
+    )
+    if "stream_options" in (options.extra_json or ()) or "stream" in (options.extra_json or ()):
+        return
+    if (body := asking_for_usage(options.json_data, provider, version)) is not None:
+        options.json_data, call.source = body, _ASKED_FOR_USAGE
+
+
+def _is_raw(options: Any) -> bool:
+    return isinstance(options.headers, Mapping) and _RAW_RESPONSE_HEADER in options.headers
 
 
 def _watch(call: ModelCall, _client: Any, *, response: Any, stream: bool, **named: Any) -> None:
@@ -83,9 +113,10 @@ def _watch(call: ModelCall, _client: Any, *, response: Any, stream: bool, **name
     framing: Framing = framing_for(exchange, response.headers, call.asked_for_stream)
     if stream and not isinstance(framing, ServerSentEvents | AwsEventStream):
         framing = ServerSentEvents(exchange)  # as the SDK takes it, whatever its label
-    headers = named["options"].headers
-    is_raw = isinstance(headers, Mapping) and _RAW_RESPONSE_HEADER in headers
-    watch_body(call, response, framing, may_split=stream and not is_raw)
+    if call.source is _ASKED_FOR_USAGE:
+        hide_usage(call, response)
+    else:
+        watch_body(call, response, framing, may_split=stream and not _is_raw(named["options"]))
 
 
 def refusal_patches(module: str) -> list[Patch]:

@@ -8,9 +8,9 @@ from contextlib import aclosing, closing, suppress
 from typing import Any
 
 from runspan.instrumentation.driver import adapting
-from runspan.recording.context import Resumable, current_frame
+from runspan.recording.context import Lease, current_frame
 from runspan.recording.model_call import ModelCall
-from runspan.recording.step import Reader
+from runspan.recording.step import Reader, Step
 from runspan.recording.wrapping import first_step, traced
 
 _END = object()
@@ -35,11 +35,11 @@ def reading(document: Callable[[ModelCall, Any], dict[str, Any] | None]) -> Read
     return Reader(result, item)
 
 
-def _relay(source: Any, _call: ModelCall) -> Iterator[Any]:
+def _relay(source: Any, _step: Step) -> Iterator[Any]:
     yield from source
 
 
-async def _arelay(source: Any, _call: ModelCall) -> AsyncIterator[Any]:
+async def _arelay(source: Any, _step: Step) -> AsyncIterator[Any]:
     async with aclosing(source):
         with suppress(StopAsyncIteration):
             yield await first_step(source)
@@ -52,17 +52,19 @@ _follow, _afollow = (
 )
 
 
-def follow(source: Any, call: ModelCall) -> Any:
-    """For a generator over a reply that has begun to arrive."""
-    followed = (_afollow if inspect.isasyncgen(source) else _follow)(source, call)
-    end_with(followed, call)
+def follow(source: Any, step: Step) -> Any:
+    """For a generator that is the rest of a step, such as a reply that has begun to arrive."""
+    followed = (_afollow if inspect.isasyncgen(source) else _follow)(source, step)
+    end_with(followed, step)
     return followed
 
 
-def end_with(stream: object, call: ModelCall) -> None:
-    """Keep the call open while `stream` is read, and no longer than the stream lives."""
-    call.streaming, call.exchange.last_chunk_ns = True, time.time_ns()
-    weakref.finalize(stream, call.abandon).atexit = False
+def end_with(stream: object, step: Step) -> None:
+    """Keep the step open while `stream` is read, and no longer than the stream lives."""
+    step.streaming = True
+    if isinstance(step, ModelCall):
+        step.exchange.last_chunk_ns = time.time_ns()
+    weakref.finalize(stream, step.abandon).atexit = False
 
 
 @adapting
@@ -71,12 +73,12 @@ def staying_in_run(source: Any, *_: Any, **__: Any) -> Any:
     if (frame := current_frame()) is None:
         return source
     if inspect.isasyncgen(source):
-        return _aresume(source, Resumable(frame))
-    return _resume(source, Resumable(frame)) if inspect.isgenerator(source) else source
+        return _aresume(source, Lease(frame))
+    return _resume(source, Lease(frame)) if inspect.isgenerator(source) else source
 
 
-def _resume(source: Any, place: Resumable) -> Iterator[Any]:
-    with closing(source):
+def _resume(source: Any, place: Lease) -> Iterator[Any]:
+    with closing(place), closing(source):
         while True:
             with place:
                 item = next(source, _END)
@@ -85,9 +87,9 @@ def _resume(source: Any, place: Resumable) -> Iterator[Any]:
             yield item
 
 
-async def _aresume(source: Any, place: Resumable) -> AsyncIterator[Any]:
+async def _aresume(source: Any, place: Lease) -> AsyncIterator[Any]:
     async with aclosing(source):
-        with suppress(StopAsyncIteration):
+        with closing(place), suppress(StopAsyncIteration):
             step = first_step(source)
             while True:
                 with place:

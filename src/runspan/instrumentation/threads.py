@@ -6,6 +6,7 @@ No context variable is copied but ours and OpenTelemetry's.
 import functools
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from types import MethodType
 from typing import Any
 
@@ -15,10 +16,13 @@ from opentelemetry.context import Context
 from runspan.instrumentation.patching import Patch
 from runspan.recording.context import (
     Frame,
+    Lease,
     Resumable,
     current_frame,
     frame_variable,
     innermost,
+    is_kept,
+    lease_variable,
 )
 
 
@@ -28,13 +32,22 @@ class _Loan(Frame):
     Outside a run, the same goes for a `suppress()` block.
     """
 
+    lender: Frame
+
     def __init__(self, lender: Frame) -> None:
         self.nest_in(lender)
-        self.outer, self._lender = None, lender
+        self.outer, self.lender = None, lender
+        self._lease = lease_variable.get()
 
     @property
     def stale(self) -> bool:  # type: ignore[override]
-        return not self._lender.is_entered if self.run is None else self.run.ended
+        if self.run is None:
+            return not self.lender.is_entered
+        return self.run.ended and not self.outlasts_run
+
+    @property
+    def outlasts_run(self) -> bool:
+        return is_kept(self.lender, self._lease)
 
 
 class _LentContext(Context):
@@ -58,25 +71,28 @@ def _otel_context_in(frame: Frame) -> Context | None:
 class _Job:
     """A pool's job, which runs where it was submitted."""
 
-    def __init__(self, place: Resumable, function: Callable[..., Any]) -> None:
-        self._place, self._function = place, function
+    def __init__(self, frame: Frame | None, place: Frame, function: Callable[..., Any]) -> None:
+        self._place, self._function = (frame, _otel_context_in(place)), function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._place:
+        with closing(lease := Lease(*self._place)), lease:
             return self._function(*args, **kwargs)
 
 
 def _wrap_submit(submit: Any) -> Any:
     @functools.wraps(submit)
-    def submit_in_run(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def submit_in_run(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         place = innermost(frame := current_frame())
         # An InterpreterPoolExecutor is a subclass, and pickles its jobs.
         if place is None or "Interpreter" in type(pool).__name__:
-            return submit(pool, function, *args, **kwargs)
-        job = _Job(Resumable(frame, _otel_context_in(place)), function)
+            return submit(pool, *args, **kwargs)
+        if args:
+            args = _Job(frame, place, args[0]), *args[1:]
+        elif "func" in kwargs:
+            kwargs["func"] = _Job(frame, place, kwargs["func"])
         # A worker that starts now serves later jobs too.
         with Resumable(None, Context()):
-            return submit(pool, job, *args, **kwargs)
+            return submit(pool, *args, **kwargs)
 
     return submit_in_run
 
@@ -108,12 +124,11 @@ def _lend(thread: threading.Thread, loan: _Loan, context: Context | None) -> Non
 
 
 def _wrap_forking(fork_workers: Any) -> Any:
-    """A forked worker would stay in the run for ever, and hold later runs' jobs to its limits."""
+    """A pool's worker would stay in the run for ever, and hold later runs' jobs to its limits."""
 
     @functools.wraps(fork_workers)
     def fork_outside_run(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        has_threads = any(kind.__name__ == "ThreadPool" for kind in type(pool).__mro__)
-        if innermost(current_frame()) is None or has_threads:
+        if innermost(current_frame()) is None:
             return fork_workers(pool, *args, **kwargs)
         with Resumable(None, Context()):
             return fork_workers(pool, *args, **kwargs)
@@ -121,9 +136,19 @@ def _wrap_forking(fork_workers: Any) -> Any:
     return fork_outside_run
 
 
+_POOL_METHODS = [
+    "apply_async",
+    "map",
+    "map_async",
+    "starmap",
+    "starmap_async",
+    "imap",
+    "imap_unordered",
+]
 PATCHES = [
     Patch("concurrent.futures.process", "ProcessPoolExecutor.submit", _wrap_forking),
     Patch("multiprocessing.pool", "Pool.__init__", _wrap_forking),
     Patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _wrap_submit),
+    *(Patch("multiprocessing.pool", f"ThreadPool.{name}", _wrap_submit) for name in _POOL_METHODS),
     Patch("threading", "Thread.start", _wrap_start),
 ]

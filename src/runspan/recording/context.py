@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress as suppress_error
 from contextvars import ContextVar, Token
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from runspan.recording.run_state import RunState
 
 default_tracer: Pipeline | None = None
 frame_variable: ContextVar[Frame | None] = ContextVar("runspan.frame", default=None)
+lease_variable: ContextVar[Lease | None] = ContextVar("runspan.lease", default=None)
 foreign_frames: dict[int, Frame] = {}
 """The open spans of other libraries that we follow, by span id."""
 
@@ -41,6 +43,8 @@ class Frame:
     """It is another library's span, which is current through OpenTelemetry's context alone."""
     base: Frame | None = None
     """For such a span, the frame of ours that it lies in, if any."""
+    lender: Frame | None = None
+    """For the first frame of a thread, the one that the thread was started in."""
     stale = False
     """Left from another context, which could not be put right, so look-ups pass over it."""
 
@@ -59,9 +63,18 @@ class Frame:
         (frame := Frame()).nest_in(innermost(outer))
         return frame
 
+    def outside_runs(self) -> Frame | None:
+        """The place for work that is not this frame's, though it starts here."""
+        return DETACHED if self.muted else None
+
     @property
     def is_entered(self) -> bool:
         return self._token is not None
+
+    @property
+    def outlasts_run(self) -> bool:
+        """Whether it is a call or a stream, which is finished in its run even after that ends."""
+        return False
 
     def otel_context(self) -> otel_context.Context | None:
         """What OpenTelemetry's context should be in this frame, if it should change."""
@@ -111,10 +124,36 @@ class Frame:
 
 def current_frame() -> Frame | None:
     frame = frame_variable.get()
+    if frame is None or not (frame.stale or (frame.run is not None and frame.run.ended)):
+        return frame
+    frame = left = inherited_frame()
+    lease = lease_variable.get()
+    while frame is not None and frame.run is not None and frame.run.ended:
+        if is_kept(frame, lease):
+            break
+        frame = frame.outer
+    if left is not None and left.muted and not (frame and frame.muted):
+        (frame := Frame.within(frame)).muted = True
+    return frame
+
+
+def inherited_frame() -> Frame | None:
+    """The current frame, even if it is of a run that has ended since a task took it along."""
+    frame = frame_variable.get()
     while frame is not None and frame.stale:
         frame.restore_otel_context()
         frame = frame.outer
     return frame
+
+
+def is_kept(frame: Frame, lease: Lease | None) -> bool:
+    """Whether work in `frame` is its run's own, and so stays in it once that has ended."""
+    place: Frame | None = frame
+    while place is not None and place.run is frame.run:
+        if place.outlasts_run:
+            return True
+        place = place.outer
+    return lease is not None and lease.is_open and lease.run is frame.run
 
 
 def innermost(frame: Frame | None, parent: trace.SpanContext | None = None) -> Frame | None:
@@ -193,6 +232,29 @@ class Resumable:
             otel_context.attach(before)
 
 
+class Lease(Resumable):
+    """The place of work that a run has handed over, which is the run's even after that ends."""
+
+    __slots__ = ("_token", "is_open", "run")
+
+    def __init__(self, frame: Frame | None, otel: otel_context.Context | None = None) -> None:
+        super().__init__(frame, otel)
+        self.run, self.is_open = frame.run if frame else None, True
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._token = None if context_is_unsafe() else lease_variable.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        if self._token is not None and not context_is_unsafe():
+            with suppress_error(ValueError):  # as in `Resumable`
+                lease_variable.reset(self._token)
+        super().__exit__()
+
+    def close(self) -> None:
+        self.is_open = False
+
+
 class Block:
     """A context manager for `with` and `async with`, which may be open in several tasks at once."""
 
@@ -205,7 +267,7 @@ class Block:
 
     def open_here(self) -> Frame | None:
         """This task's or thread's own frame, else the latest."""
-        frame = current_frame() if len(self._frames) > 1 else None
+        frame = inherited_frame() if len(self._frames) > 1 else None
         while frame is not None and frame not in self._frames:
             frame = frame.outer
         return frame or next(reversed(self._frames), None)

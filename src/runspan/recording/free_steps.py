@@ -12,12 +12,12 @@ from runspan.events.summary import total_tokens
 from runspan.pipeline.delivery import Pipeline
 from runspan.pipeline.ownership import EMITTED, Sighting
 from runspan.recording import context
+from runspan.recording.admission import attempt, attempt_async
 from runspan.recording.billing import Vantage
 from runspan.recording.context import Block, Frame, current_frame
 from runspan.recording.model_call import ModelCall
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import admit_tool
-from runspan.recording.wrapping import attempt
 from runspan.redaction.text import cut
 from runspan.redaction.values import MAX_NAME_LEN, Cleaner, WholeKeys
 from runspan.usage.tokens import Usage, as_dict
@@ -195,6 +195,13 @@ class StepBlock(Block):
         if not context.is_idle():
             frame = current_frame()
             step = attempt(lambda *_: begin_step(self._event, frame), (), {})
+            self.enter(step or Frame.within(frame))
+        return self
+
+    async def __aenter__(self) -> Self:
+        if not context.is_idle():
+            frame = current_frame()
+            step = await attempt_async(lambda *_: begin_step(self._event, frame), (), {})
             self.enter(step or Frame.within(frame))
         return self
 

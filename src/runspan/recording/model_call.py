@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from functools import partial
 
 import orjson
 
 from runspan import conventions as names
 from runspan.budget.ledger import Charge
+from runspan.budget.limits import RunStopped
 from runspan.guard import contain
 from runspan.pipeline.delivery import Pipeline
 from runspan.pipeline.ownership import EMITTED, Sighting
@@ -19,6 +22,7 @@ from runspan.recording.model_attributes import (
     request_attributes,
     span_name,
 )
+from runspan.recording.step import Step
 from runspan.redaction.values import remember_secret
 from runspan.spans import Attributes
 from runspan.usage.tokens import ASSUMED_TOKENS, Usage, count
@@ -27,6 +31,7 @@ from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
 
 _SHORTEST_REAL_KEY = 12  # local servers take placeholders such as "ollama", which are no secret
+_UNREAD_NS, _SILENT_NS = 2 * 10**9, 300 * 10**9
 _UNKNOWN = Charge(Usage(partial=True), None, 2 * ASSUMED_TOKENS)
 
 
@@ -46,9 +51,12 @@ class ModelCall(BilledCall):
     inner: ModelCall | None = None
     """The same call, as the next layer down sees it."""
     charge: Charge | None = None
+    may_wait = True
+    tap: Callable[[], object] = partial(bool)
+    """Gives what follows its reply's body, which knows whether that is being read."""
 
     _layer: ModelCall | None = None
-    _ends_with_inner = False
+    _ends_with_inner = _forces_tool = False
     _retries = 0
 
     @classmethod
@@ -86,21 +94,52 @@ class ModelCall(BilledCall):
         layer = self.same_call(sighting)
         if is_request(layer):
             return False
+        try:
+            if isinstance(layer, ModelCall) and layer.awaits_request:
+                self._join(layer, enforce=enforce)
+                sighting.span_id, sighting.provider = (
+                    layer.sighting.span_id,
+                    layer.sighting.provider,
+                )
+            else:
+                # Two calls that each waited within another would wait for each other.
+                self.take_ticket(enforce=enforce, may_wait=self.may_wait and not self._is_in_call())
+        except RunStopped:
+            sighting.refused = True
+            self.become_call(sighting)
+            raise
         self.become_call(sighting)
-        sighting.refused = True  # until the limits have let it pass
-        if isinstance(layer, ModelCall) and layer.awaits_request:
-            if (failed := layer.inner) is not None:
-                if self.run is not None and enforce:
-                    self.run.ledger.enforce_clock()
-                layer.retry_status = failed.attributes.get(names.HTTP_STATUS)
-                layer.note_retry(failed.failed_ns)
-            self._layer, layer.inner = layer, self
-            sighting.span_id, sighting.provider = layer.sighting.span_id, layer.sighting.provider
-        elif self.run is not None:
-            self.run.ledger.admit_model_call(self.model, self._listed_price, enforce=enforce)
-        sighting.refused = False
+        if self._ticket is not None:
+            self._ticket.is_claimed = True
         self.track()
         return True
+
+    def _join(self, layer: ModelCall, *, enforce: bool) -> None:
+        if (failed := layer.inner) is not None:
+            if enforce:
+                self.check_retry()
+            layer.retry_status = failed.attributes.get(names.HTTP_STATUS)
+            layer.note_retry(failed.failed_ns)
+        self._layer, layer.inner = layer, self
+
+    def _is_in_call(self) -> bool:
+        frame = self.outer if self._estimates else None
+        while frame is not None and not (isinstance(frame, ModelCall) and not frame.ended):
+            frame = frame.outer or frame.lender
+        return frame is not None
+
+    def check_retry(self) -> None:
+        """Raise if its run is cancelled or past its deadline, so that it is not retried."""
+        if self.run is not None:
+            self.run.ledger.check_clock()
+
+    def is_idle(self) -> bool:
+        """Whether it is a stream that nobody reads, or has been silent for too long to wait for."""
+        if self.inner is not None and not self.inner.ended:
+            return self.inner.is_idle()
+        since_ns = self.exchange.last_chunk_ns or self.sighting.start_ns
+        is_awaited = not self.streaming or self.is_running or getattr(self.tap(), "reading", False)
+        return time.time_ns() - since_ns > (_SILENT_NS if is_awaited else _UNREAD_NS)
 
     @property
     def awaits_request(self) -> bool:
@@ -122,6 +161,8 @@ class ModelCall(BilledCall):
         exchange.keeps_content = captures or self._estimates
         settings = exchange.settings()
         exchange.choices_wanted = count(settings.get(names.CHOICE_COUNT)) or 1
+        if names.TOOL_CHOICE in settings:  # a named one is how structured output is asked for
+            self._forces_tool = settings[names.TOOL_CHOICE] not in (None, "auto", "required")
         if self.records:
             self.attributes = attributes = request_attributes(
                 exchange, settings, self.server, cleaner
@@ -131,12 +172,10 @@ class ModelCall(BilledCall):
             if self._layer is None:
                 self.open(span_name(attributes), attributes, start_ns=start_ns)
         if exchange.keeps_content:
-            prompt = exchange.prompt()
-            if self._estimates:
-                self._prompt_size = content.prompt_size(prompt)
-                if self._layer is None:
-                    self._hold_for_stream()
+            if self._estimates and self._expected is None:
+                self._measure_request()
             if captures and exchange.operation != names.EMBEDDINGS:
+                prompt = exchange.prompt()
                 self.attributes |= content.prompt_attributes(prompt, cleaner, self.known_secrets)
 
     def note_retry(self, waited_from_ns: int) -> None:
@@ -150,17 +189,13 @@ class ModelCall(BilledCall):
         if call.span is not None:
             call.span.add_event(names.RETRY_EVENT, details, waited_from_ns)
 
-    def abandon(self) -> None:
-        """The caller closed or dropped the stream. That is no interruption after a whole answer."""
-        self.end_quietly(None, True, 0)
-
     def end(
         self, error: BaseException | None = None, *, interrupted: bool = False, end_ns: int = 0
     ) -> None:
         self.catch_up()
         if error is None and not (self.ended or names.HTTP_STATUS in self.attributes):
             self.failed_ns = 0
-        if interrupted and self.streaming and not end_ns:
+        if interrupted and self.streaming and not end_ns:  # it is none after a whole answer
             interrupted, end_ns = not self._is_complete(), self._last_chunk_ns()
         super().end(error, interrupted=interrupted, end_ns=end_ns)
         if self._layer is not None and self._layer._ends_with_inner:
@@ -186,7 +221,8 @@ class ModelCall(BilledCall):
     def record_failure(self, error: BaseException) -> None:
         self.failed_ns = time.time_ns()
         self._remember_key()
-        if (status := http_status(error)) is not None:
+        last_status = self.retry_status if isinstance(error, RunStopped) else None
+        if (status := http_status(error) or last_status) is not None:
             self.attributes[names.HTTP_STATUS] = status
         super().record_failure(error)
 
@@ -198,6 +234,9 @@ class ModelCall(BilledCall):
         self._ends_with_inner = False
         inner.end(interrupted=True)
         self._prompt_size = max(self._prompt_size, inner._prompt_size)
+        self._most_written = inner._most_written or self._most_written
+        self._reasons_unseen |= inner._reasons_unseen
+        self._forces_tool |= inner._forces_tool
         self.asked_for_stream |= inner.asked_for_stream and self.vantage is Vantage.FRAMEWORK
         told = inner.attributes
         told.pop(names.STATUS, None)
@@ -239,10 +278,19 @@ class ModelCall(BilledCall):
                 self.charge = self._charge(exchange)
                 sighting.is_priced = self.charge.cost_usd is not None
         finally:
-            if self.run is not None:
-                self.run.ledger.book(self.charge, self._held)
+            self._book(self.charge)
+        if self.run is not None and self.run.ledger.limited and self._tools_may_go_unseen():
+            self.run.ledger.note_tools_asked(len(exchange.called_tools()))
         if self.span is not None:
             self._describe_reply(exchange, interrupted)
+
+    def _tools_may_go_unseen(self) -> bool:
+        """A framework that we trace shows its own, and asks for others that are only answers."""
+        frame = self.outer
+        while frame and (above := frame.outer or frame.lender) and above.run is self.run:
+            frame = above
+        by_framework = isinstance(frame, Step) and (frame.by_framework or frame.is_foreign)
+        return not (by_framework or self._forces_tool)
 
     def _describe_reply(self, exchange: Exchange, interrupted: bool) -> None:
         attributes, span, pipeline = self.attributes, self.span, self.pipeline

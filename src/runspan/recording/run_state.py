@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from runspan import conventions as names
 from runspan import process
 from runspan.budget.ledger import Ledger
 from runspan.budget.limits import RunLimits
+from runspan.budget.waiting import current_task
 from runspan.events.flat import event_type
 from runspan.guard import warn_once
 from runspan.pipeline.delivery import Pipeline
@@ -41,6 +43,8 @@ class RunState:
     """Its name, clean."""
     on_event: Callable[[Any, Pipeline], bool] | None = None
     """Gets each event that is emitted in the run, and returns True if it has seen to it."""
+    _user: tuple[str, int] | None = None
+    """Whose it is, and the task or thread that began it."""
     dropped_spans = 0
     """How many of the oldest `spans` no longer holds."""
     gathered = 0
@@ -67,7 +71,7 @@ class RunState:
         self._sees_clients = clients_are_patched
         self.baggage = {}
         if parent is not None:
-            self.scope, self.baggage = parent.scope, parent.baggage
+            self.scope, self.baggage, self._user = parent.scope, parent.baggage, parent._user
             self.attributes |= parent.attributes | self.attributes
             self.attributes[names.ROOT_RUN_ID] = self.root.run_id
             self.attributes.setdefault(names.RUN_GROUP_ID, self.root.run_id)
@@ -81,6 +85,15 @@ class RunState:
         if parent_run_id := parent_run_id or (self.parent.run_id if self.parent else None):
             attributes[names.PARENT_RUN_ID] = parent_run_id
         return attributes
+
+    def serve(self, user_id: object) -> None:
+        self._user = str(user_id), _worker()
+
+    def is_left_by(self, user_id: object) -> bool:
+        """Whether a run for this user, starting in a task or thread of this one's, is another's."""
+        if user_id is None or self._user is None or self._user[0] == str(user_id):
+            return False
+        return self._user[1] != _worker()
 
     def gather(self) -> bool:
         """Whether there is room for one more span that is no step."""
@@ -104,6 +117,7 @@ class RunState:
         for end in tuple(self.before_end):
             end()
         self.ended, attributes = True, self.totals.to_attributes()
+        self.ledger.close()
         if self.gathered > MAX_GATHERED_SPANS:
             attributes[names.RUN_DROPPED_SPANS] = self.gathered - MAX_GATHERED_SPANS
         return attributes
@@ -118,3 +132,7 @@ class RunState:
         self.spans.append(span)
         if self.is_foreign and self.parent is not None:
             self.parent.keep(span)
+
+
+def _worker() -> int:
+    return id(current_task() or threading.current_thread())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import orjson
@@ -16,7 +17,17 @@ from runspan.guard import contain
 from runspan.ids import new_trace_id
 from runspan.pipeline.delivery import Pipeline
 from runspan.recording.carriers import headers_for, read_headers, trace_headers, with_baggage
-from runspan.recording.context import Frame, current_frame, current_run, innermost, open_frame
+from runspan.recording.context import (
+    Frame,
+    Lease,
+    current_frame,
+    current_run,
+    inherited_frame,
+    innermost,
+    is_kept,
+    lease_variable,
+    open_frame,
+)
 from runspan.recording.run_state import RunState
 from runspan.recording.step import Step
 from runspan.spans import Attributes
@@ -43,6 +54,8 @@ class RunStep(Step):
     run: RunState
     after_end: Callable[[BaseException | None], None] | None = None
     """Called with the run's error, if it has one, once its span has been delivered."""
+    may_outlast = True
+    """False if it is a generator only inside, and no stream to its caller."""
     content: RunContent | None = None
     """Its input and output, if its tracer captures content."""
 
@@ -51,13 +64,21 @@ class RunStep(Step):
 
         A `late` run was asked for while `outer` was open, and is part of it even now.
         """
-        enclosing = outer.run if outer is not None else None
+        left = inherited_frame() if outer is current_frame() else outer
+        enclosing = left.run if left is not None else None
+        if enclosing is not None and enclosing.is_left_by(options.user_id):
+            enclosing = None
+            outer = outer and outer.outside_runs()
         super().__init__(outer if late else open_frame(outer), options.pipeline)
         self.name, self.call = options.name, None
         parent: RunState | None = self.outer.run if self.outer else None
         run_id = f"{new_trace_id():032x}"
         self.run = run = RunState(run_id, options.name, self.pipeline, parent, options.limits)
         self.known_secrets = run.known_secrets
+        if options.user_id is not None:
+            run.serve(options.user_id)
+        if self.outer is not None and parent is not None:
+            run.ledger.outlasts_parent = partial(self._is_kept, self.outer, lease_variable.get())
         if options.scope is not None:
             run.scope = options.scope
         try:
@@ -65,6 +86,9 @@ class RunStep(Step):
         except Exception as error:  # limits and totals hold even so
             self.contain("starting a run", error)
         self.track()
+
+    def _is_kept(self, outer: Frame, lease: Lease | None) -> bool:
+        return (self.outlasts_run and self.may_outlast) or is_kept(outer, lease)
 
     def _open_span(self, options: RunOptions, enclosing: RunState | None) -> None:
         run, name, remote = self.run, self.cleaner.name, None

@@ -66,6 +66,8 @@ class Step(Frame):
     is_counted = False
     """It is a tool call that its run has counted."""
     is_boundary = by_framework = False
+    is_resumed = is_running = False
+    """It is a generator; and one that has been asked for its next item."""
     fields: dict[str, Any]
     """For `step()`, `emit()` and the like: the clean fields of its flat event."""
 
@@ -86,6 +88,10 @@ class Step(Frame):
     @property
     def ended(self) -> bool:
         return self not in _open_steps
+
+    @property
+    def outlasts_run(self) -> bool:
+        return not self.ended and (self.is_resumed or self.streaming or self.sighting is not None)
 
     def track(self) -> None:
         """From here on the step will be ended exactly once, at exit if not before."""
@@ -197,8 +203,8 @@ class Step(Frame):
         if self.reader.item is not None:
             self.guarded(self.reader.item, self, item)
 
-    def returned(self, result: Any, *, exhausted: bool = False) -> None:
-        """The step's function has returned, or its generator is `exhausted`."""
+    def returned(self, result: Any, *, exhausted: bool = False) -> Any:
+        """The step's function has returned, or its generator is `exhausted`. Gives the result."""
         if self.is_boundary:
             self.raised(None)
         try:
@@ -207,6 +213,7 @@ class Step(Frame):
         finally:
             if exhausted or not self.streaming:
                 self.end(self.caught)
+        return result
 
     def raised(self, error: BaseException | None) -> None:
         """End with `error`, if there is one. A refusal that is held here is raised in its place."""
@@ -230,6 +237,10 @@ class Step(Frame):
                 # Strict mode never raises over the user's own exception.
                 is_quiet = error is not None or interrupted
                 context.contain_for(None if is_quiet else self.pipeline, "ending a span", own_error)
+
+    def abandon(self) -> None:
+        """The caller closed or dropped its stream."""
+        self.end_quietly(None, True, 0)
 
     def end_quietly(self, error: BaseException | None, interrupted: bool, end_ns: int) -> None:
         try:

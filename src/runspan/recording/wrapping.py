@@ -8,26 +8,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from runspan.budget.limits import RunStopped
 from runspan.recording import context
+from runspan.recording.admission import Begin, attempt, attempt_async
 from runspan.recording.context import Resumable
-from runspan.recording.step import Step, refusal_at
+from runspan.recording.step import Step
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Begin = Callable[[tuple[Any, ...], dict[str, Any]], Step | None]
-
-
-def attempt(begin: Begin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | None:
-    """Start a step. Only a run's limit, or strict mode, may keep the user's call from happening."""
-    try:
-        return begin(args, kwargs)
-    except RunStopped as refusal:
-        if (error := refusal_at(context.current_frame(), refusal)) is refusal:
-            raise
-        raise error from None
-    except Exception as error:
-        context.contain_for(context.pipeline_for(context.current_frame()), "starting a step", error)
-        return None
 
 
 def decorated(function: Any, begin: Begin, *, even_when_idle: bool = False) -> Any:
@@ -63,8 +49,8 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
     )
     body = type(function).__call__ if is_instance else function
 
-    def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Step | None:
-        return attempt(begin, args, kwargs) if even_when_idle or not context.is_idle() else None
+    def is_wanted() -> bool:
+        return even_when_idle or not context.is_idle()
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         # context.is_idle(), spelled out: this is all that an untraced call pays.
@@ -77,20 +63,18 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
             result = function(*args, **kwargs)
         if type(result) is CoroutineType:
             return _continue_in(call, result)
-        call.returned(result)
-        return result
+        return call.returned(result)
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        if (call := start(args, kwargs)) is None:
+        if not is_wanted() or (call := await attempt_async(begin, args, kwargs)) is None:
             return await function(*args, **kwargs)
         with Running(call):
             result = await function(*args, **kwargs)
-        call.returned(result)
-        return result
+        return call.returned(result)
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         inner = function(*args, **kwargs)
-        if (call := start(args, kwargs)) is None:
+        if not is_wanted() or (call := attempt(begin, args, kwargs)) is None:
             return (yield from inner)
         driver = _Driver(call, StopIteration)
         resume, value = inner.send, None
@@ -107,7 +91,8 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         inner = function(*args, **kwargs)
-        driver = _Driver(call := start(args, kwargs), StopAsyncIteration)
+        call = await attempt_async(begin, args, kwargs) if is_wanted() else None
+        driver = _Driver(call, StopAsyncIteration)
         resume: Callable[[Any], Any] = first_step
         value: Any = inner
         while True:
@@ -141,8 +126,7 @@ def _continue_in(call: Step, work: Any) -> Any:
     async def rest() -> Any:
         with Running(call):
             result = await work
-        call.returned(result)
-        return result
+        return call.returned(result)
 
     def abandon() -> None:
         if inspect.getcoroutinestate(work) == inspect.CORO_CREATED:
@@ -179,6 +163,8 @@ class _Driver:
         self._call, self._stop = call, stop
         self._place = Resumable.inside(call) if call else None
         self._result = None
+        if call is not None:
+            call.is_resumed = True
         self.closing = self.finished = False
 
     def note(self, thrown: BaseException) -> Any:
@@ -186,11 +172,13 @@ class _Driver:
         return thrown
 
     def __enter__(self) -> None:
-        if self._place is not None:
+        if self._place is not None and self._call is not None:
+            self._call.is_running = True
             self._place.__enter__()
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
-        if self._place is not None:
+        if self._place is not None and self._call is not None:
+            self._call.is_running = False
             self._place.__exit__()
         exhausted = isinstance(error, self._stop)
         self.finished = exhausted or self.closing
@@ -208,7 +196,7 @@ class _Driver:
         return self._result
 
 
-def first_step(source: Any) -> Awaitable[Any]:
+def first_step(source: Any, *default: object) -> Awaitable[Any]:
     """`anext(source)` of an async generator, after which closing it is the caller's job.
 
     The event loop would else close both generators at once, when they are collected or the loop
@@ -217,7 +205,7 @@ def first_step(source: Any) -> Awaitable[Any]:
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
     try:
-        step: Awaitable[Any] = anext(source)
+        step: Awaitable[Any] = anext(source, *default)
     finally:
         sys.set_asyncgen_hooks(*hooks)
     return step

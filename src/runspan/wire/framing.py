@@ -40,6 +40,14 @@ class Framing:
         """Cut `data` between events, so that we learn of each only as the caller reaches it."""
         return (data,)
 
+    def shown(self, piece: bytes) -> bytes:
+        """What the caller gets of a piece that `split` gave."""
+        return piece
+
+    def leftover(self) -> bytes:
+        """What `split` has kept back, once the body has ended."""
+        return b""
+
     def skim(self, data: bytes) -> bool:
         """Put `data` by, if reading it can wait until the next `feed` or the end of the call."""
         return False

@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
-from runspan.instrumentation.driver import as_step, bounded, in_request, leaving_to_inner
+from runspan.instrumentation.driver import as_step, bounded, check_retry, leaving_to_inner
 from runspan.instrumentation.http.urllib3 import RawTap
 from runspan.instrumentation.patching import Patch
 from runspan.instrumentation.streams import follow, reading
 from runspan.recording.billing import Vantage
-from runspan.recording.context import Frame
-from runspan.recording.model_call import ModelCall
+from runspan.recording.context import Frame, current_frame
+from runspan.recording.model_call import ModelCall, is_request
 from runspan.recording.step import Reader
 from runspan.usage.tokens import as_dict
 from runspan.wire import jobs
@@ -83,22 +83,26 @@ def _read_result(call: ModelCall, result: dict[str, Any] | None) -> None:
 _EVENTS = reading(lambda call, message: open_aws_message(call.exchange, message))
 
 
-@in_request
-def _noting_retries(
-    call: ModelCall,
-    _endpoint: Any,
-    _attempts: int,
-    operation: Any,
-    _request: Any,
-    response: Any = None,
-    *_: Any,
-    **__: Any,
-) -> Callable[[bool], None] | None:
-    if operation.name not in _OPERATIONS:  # credentials are being renewed
-        return None
-    started = time.time_ns()
-    call.retry_status = response[0].status_code if response else None
-    return lambda will_retry: call.note_retry(started) if will_retry else None
+def _noting_retries(needs_retry: Any) -> Any:
+    """It sleeps before it says yes."""
+
+    @wraps(needs_retry)
+    def noted(endpoint: Any, attempts: int, operation: Any, *args: Any, **kwargs: Any) -> Any:
+        call: Any = current_frame()
+        started = time.time_ns()
+        will_retry = needs_retry(endpoint, attempts, operation, *args, **kwargs)
+        # Any other operation is a renewal of credentials.
+        if will_retry and is_request(call) and operation.name in _OPERATIONS:
+            call.retry_status = call.guarded(_status_in, *args, **kwargs)
+            check_retry(call)
+            call.guarded(call.note_retry, started)
+        return will_retry
+
+    return noted
+
+
+def _status_in(_request: Any, response: Any = None, *_: Any, **__: Any) -> int | None:
+    return response[0].status_code if response else None
 
 
 PATCHES = [

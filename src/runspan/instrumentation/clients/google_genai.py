@@ -16,6 +16,7 @@ from runspan.instrumentation.driver import (
     as_boundary,
     as_step,
     bounded,
+    check_retry,
     layers,
 )
 from runspan.instrumentation.patching import Patch
@@ -76,6 +77,7 @@ def _attempt(*_: object) -> Iterator[None]:
         yield
         return
     if call.failed_ns:
+        check_retry(call)
         call.note_retry(call.failed_ns)
     try:
         yield

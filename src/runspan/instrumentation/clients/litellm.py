@@ -57,7 +57,6 @@ _CALL = "_runspan_call"
 class _Stream:
     """What is kept with a litellm call while its stream is read."""
 
-    is_being_read = False
     events: ServerSentEvents | None = None
 
 
@@ -121,13 +120,13 @@ class _Reading:
         self._call, self._stream, self._place = call, stream, Resumable(call)
 
     def __enter__(self) -> None:
-        self._call.source.is_being_read = True
+        self._call.is_running = True
         self._place.__enter__()
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         call = self._call
         self._place.__exit__()
-        call.source.is_being_read = False
+        call.is_running = False
         if error is not None:
             _let_go(call, self._stream)
             if isinstance(error, StopIteration | StopAsyncIteration):
@@ -156,7 +155,7 @@ def _is_followed(stream: object) -> bool:
 
 def _next(original: Any) -> Any:
     def next_chunk(stream: Any) -> Any:
-        if (call := vars(stream).get(_CALL)) is None or call.source.is_being_read:
+        if (call := vars(stream).get(_CALL)) is None or call.is_running:
             return original(stream)
         with _Reading(call, stream):
             chunk = original(stream)
@@ -164,7 +163,7 @@ def _next(original: Any) -> Any:
         return chunk
 
     async def anext_chunk(stream: Any) -> Any:
-        if (call := vars(stream).get(_CALL)) is None or call.source.is_being_read:
+        if (call := vars(stream).get(_CALL)) is None or call.is_running:
             return await original(stream)
         with _Reading(call, stream):
             chunk = await original(stream)
@@ -177,7 +176,7 @@ def _next(original: Any) -> Any:
 @contextmanager
 def _closing(stream: Any) -> Iterator[None]:
     # A stream closes itself from inside a read, before we see its end or its error.
-    if (call := vars(stream).get(_CALL)) is not None and not call.source.is_being_read:
+    if (call := vars(stream).get(_CALL)) is not None and not call.is_running:
         _let_go(call, stream)
         call.abandon()
     yield

@@ -73,6 +73,7 @@ def _watch(call: ModelCall, response: Any) -> None:
     # A middleware may have read it all. A reply with no body has no buffer.
     arrived = [response._body] if response._body else list(getattr(reader, "_buffer", ()))
     tap = _ResponseTap(call, response, framing)
+    tap.reading = True  # aiohttp itself is
     for data in arrived:
         tap.take(data)
     if not reader.is_eof():

@@ -10,6 +10,7 @@ from runspan.recording.context import Frame
 from runspan.recording.model_call import ModelCall
 from runspan.wire.endpoints import may_be_model_call
 from runspan.wire.framing import Framing
+from runspan.wire.stream_usage import WithoutUsage
 
 # These lead to an application in this process, whose own model calls are the ones that cost.
 _IN_PROCESS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
@@ -66,6 +67,11 @@ def watch_body(call: ModelCall, response: Any, framing: Framing, may_split: bool
         read_loaded(framing, response.content)
     else:
         _ResponseTap(call, response, framing, may_split)
+
+
+def hide_usage(call: ModelCall, response: Any) -> None:
+    """Follow a stream whose usage we asked for, and give its reader the rest."""
+    _ResponseTap(call, response, WithoutUsage(call.exchange), may_split=True)
 
 
 def _may_be_call(_client: Any, request: Any, **_: Any) -> bool:

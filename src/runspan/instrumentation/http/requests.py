@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from runspan.instrumentation.driver import around, in_request, layers, waiting_to_retry
 from runspan.instrumentation.http.calls import as_request, begin_request, framing_of, read_loaded
 from runspan.instrumentation.http.urllib3 import RawTap
 from runspan.instrumentation.patching import Patch
@@ -26,4 +27,12 @@ def _watch(call: ModelCall, response: Any) -> None:
         RawTap(call, response.raw, framing)
 
 
-PATCHES = [Patch("requests", "Session.send", as_request(_may_be_call, _begin, _watch))]
+@in_request
+def _noting_status(call: ModelCall, _retry: Any, response: Any = None) -> None:
+    call.retry_status = response.status if response is not None else None
+
+
+PATCHES = [
+    Patch("requests", "Session.send", as_request(_may_be_call, _begin, _watch)),
+    Patch("urllib3.util.retry", "Retry.sleep", layers(_noting_status, around(waiting_to_retry))),
+]

@@ -54,7 +54,7 @@ class Tap:
         self._shadowed = {name: vars(reply).get(name) for name in self.methods}
         for name in self.methods:
             setattr(reply, name, getattr(self, name))
-        call.streaming = True
+        call.streaming, call.tap = True, weakref.ref(self)
 
     def original(self, name: str) -> Any:
         # The collector clears weak references first, and then runs code that closes the reply.
@@ -75,13 +75,15 @@ class Tap:
                 else:
                     yield from self._read(data, sized)
                 self.reading = True
+            if rest := self.framing.leftover():
+                yield from self._read(rest, True)
 
     async def afollow(self, source: Any, sized: bool = False) -> AsyncIterator[bytes]:
         exchange, skim = self.framing.exchange, self.framing.skim
-        with self, suppress(StopAsyncIteration):
+        with self:
             async with aclosing(source):
-                data = await first_step(source)
-                while True:
+                data = await first_step(source, None)
+                while data is not None:
                     self.reading, exchange.last_chunk_ns = False, time.time_ns()
                     if skim(data):
                         yield data
@@ -89,7 +91,10 @@ class Tap:
                         for piece in self._read(data, sized):
                             yield piece
                     self.reading = True
-                    data = await anext(source)
+                    data = await anext(source, None)
+            if rest := self.framing.leftover():
+                for piece in self._read(rest, True):
+                    yield piece
 
     def _read(self, data: bytes, sized: bool) -> Iterator[bytes]:
         pieces = self.framing.split(data) if self.may_split and not sized else (data,)
@@ -98,7 +103,7 @@ class Tap:
                 self.call.guarded(self.framing.feed, piece)
                 if self.framing.is_over:
                     self.call.end()
-            yield piece
+            yield self.framing.shown(piece)
 
     def take(self, data: bytes) -> None:
         """For a reply that is not read through a generator."""

@@ -1,5 +1,6 @@
 """What a model call on a socket needs beyond any other."""
 
+from runspan.budget.ticket import Ticket
 from runspan.pipeline.ownership import Sighting
 from runspan.recording.model_call import ModelCall
 from runspan.wire import content
@@ -9,13 +10,14 @@ from runspan.wire.sessions import Streamed
 class SocketCall(ModelCall):
     """A call that a message has asked for."""
 
+    may_wait = False  # its answer comes through the very socket that would be held up
     keys: tuple[str, ...] = ()
     """Each credential of the handshake."""
 
     def rehearse(self, *, is_counted: bool) -> None:
         """Raise if a limit would refuse this call, which `is_counted` if it has begun already."""
         if self.run is not None:
-            self.run.ledger.check_model_call(self.model, self._listed_price, is_counted=is_counted)
+            Ticket(self.run.ledger, self).rehearse(is_counted=is_counted)
 
     def _remember_key(self) -> None:
         for key in self.keys:

@@ -13,10 +13,10 @@ from runspan.instrumentation.driver import like
 from runspan.instrumentation.patching import Wrap
 from runspan.instrumentation.sockets.calls import SocketCall, UnaskedCall
 from runspan.recording import context
+from runspan.recording.admission import attempt
 from runspan.recording.billing import Vantage
 from runspan.recording.context import Frame, current_frame, innermost, open_frame
 from runspan.recording.step import Step
-from runspan.recording.wrapping import attempt
 from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import server_at
 from runspan.wire.sessions import Session, event_in

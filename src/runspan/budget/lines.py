@@ -1,0 +1,58 @@
+"""The calls that wait under each cap, in the order that they came."""
+
+import itertools
+from bisect import bisect_left
+from collections.abc import Hashable
+from concurrent.futures import Future
+
+from runspan import process
+from runspan.budget.ledger import lock
+
+_lines: dict[Hashable, list[tuple[int, "Place"]]] = {}
+_numbers = itertools.count()
+
+
+class Place:
+    """One call's seniority. It stands in one line at most, and passes any of later calls alone."""
+
+    _cap: Hashable = None
+
+    def __init__(self) -> None:
+        self._number = next(_numbers)
+        self._alarm: Future[None] | None = None
+
+    def is_behind(self, cap: Hashable) -> bool:
+        return bool(line := _lines.get(cap)) and line[0][0] < self._number  # type: ignore[index]
+
+    def stand(self, cap: Hashable) -> Future[None]:
+        """Returns what tells it to try again."""
+        with lock:
+            if cap != self._cap:
+                self.leave()
+                line, self._cap = _lines.setdefault(cap, []), cap
+                line.insert(bisect_left(line, (self._number,)), (self._number, self))
+            alarm: Future[None] = Future()
+            self._alarm = alarm
+        return alarm
+
+    def leave(self) -> None:
+        with lock:
+            if line := _lines.get(cap := self._cap):
+                del line[bisect_left(line, (self._number,))]
+                if not line:
+                    del _lines[cap]
+            self._cap = None
+            wake(cap)
+
+
+def wake(cap: Hashable) -> None:
+    """Let the first in line try again."""
+    if _lines:
+        with lock:
+            for _, place in _lines.get(cap, ())[:1]:
+                alarm, place._alarm = place._alarm, None
+                if alarm is not None:
+                    alarm.set_result(None)
+
+
+process.around_fork(child=_lines.clear)
