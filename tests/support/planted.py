@@ -110,6 +110,7 @@ def too_much_work(scene):
             scene.turn({"item": f"part {scene.chance.random()}"})
     finally:
         scene.plant()
+        scene.step -= 1  # the refusal is a step, and has ended
 
 
 def search(scene, hits):

@@ -189,6 +189,8 @@ def _clients() -> Iterator[Line]:
         try:
             import_module(integration.trigger)
         except Exception as error:
+            if is_part and isinstance(error, ModuleNotFoundError):  # it needs a further package
+                continue
             yield Line(
                 f"{title} is installed, but importing it raised {type(error).__name__}", True
             )

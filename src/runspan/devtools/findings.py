@@ -98,7 +98,7 @@ def _judge_model_call(position: int, event: Event) -> Finding | None:
         return Finding(code, position, event, f"the finish reason is {reason}")
     if names.INTERRUPTED in (status, reason) or was_left_early(event):
         return Finding("stream_interrupted", position, event, "no finish reason arrived")
-    if not event.get("usage"):
+    if not (event.get("usage") or event.get("operation")):  # a job never has any to ask for
         return Finding("unknown_usage", position, event)
     return None
 

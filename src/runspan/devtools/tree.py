@@ -63,7 +63,7 @@ class Node:
             return mask_name(self.span.attributes.get(names.AGENT_NAME)) or nameless
         if self.event is None:
             return self.span.name
-        if self.kind == "step":
+        if self.kind == "step" or self.span.attributes.get(names.OPERATION) in names.OTHER_CALLS:
             return self.span.name
         subject = {"model": "model", "tool": "tool"}.get(self.kind, "type")
         return mask_name(self.event.get(subject)) or str(self.event["type"])

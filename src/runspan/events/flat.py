@@ -109,6 +109,8 @@ def _standard_fields(kind: str, span: Span) -> Event:
             "finish_reason": next(iter(get(names.FINISH_REASONS) or ()), None),
             "has_tool_calls": bool(get(names.CALLED_TOOLS)),
         }
+        if get(names.OPERATION) in names.OTHER_CALLS:
+            fields["operation"] = get(names.OPERATION)
         if get(names.REQUEST_STREAM):
             fields["streamed"] = True
         for key, name in (("retries", names.RETRY_COUNT), ("http_status", names.HTTP_STATUS)):

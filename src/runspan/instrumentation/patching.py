@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
-from types import MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from runspan.guard import contain, warn_once
@@ -239,9 +239,20 @@ def _beneath_other_tracers(value: Any) -> tuple[Any, Any]:
     while True:
         if isinstance(value, BoundFunctionWrapper):  # what an instrumentor puts back as it ends
             value = value._self_parent
-        if isinstance(value, Proxy) or not isinstance(value, FunctionWrapper):
+        is_theirs = isinstance(value, FunctionWrapper) or _cells_of_instrumentor(value)
+        if isinstance(value, Proxy) or not is_theirs:
             return above, value
         above, value = value, value.__wrapped__
+
+
+def _cells_of_instrumentor(value: Any) -> list[Any]:
+    """OpenTelemetry wraps requests in a plain function, which holds the original in its closure."""
+    if type(value) is not FunctionType or "opentelemetry." not in str(
+        value.__globals__.get("__name__")
+    ):
+        return []
+    original = getattr(value, "__wrapped__", None)
+    return [cell for cell in value.__closure__ or () if original and cell.cell_contents is original]
 
 
 def _put(owner: Any, name: str, above: Any, old: Any, function: Any, patch: Patch) -> None:
@@ -249,6 +260,8 @@ def _put(owner: Any, name: str, above: Any, old: Any, function: Any, patch: Patc
     if above is None:
         setattr(owner, name, new)
     else:
+        for cell in _cells_of_instrumentor(above):
+            cell.cell_contents = new
         above.__wrapped__ = new
     if patch.rebind:
         _replaced[id(old)] = old, new

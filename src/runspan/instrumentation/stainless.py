@@ -59,7 +59,7 @@ def stainless_patches(
         body = as_dict(options.json_data if method == "POST" else options.params)
         if options.extra_json:
             body = {**body, **options.extra_json}
-        if (found := recognise(method, path, body, from_provider=True)) is None:
+        if (found := recognise(method, path, lambda: body, from_provider=True)) is None:
             return None
         key = getattr(client, "api_key", None) or getattr(client, "auth_token", None)
         server = server_of(client.__class__, client.base_url)

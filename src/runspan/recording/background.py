@@ -37,6 +37,12 @@ class _BackgroundCall(ModelCall):
     exchange: BackgroundResponse
     is_waiting = False
 
+    def admit(self, sighting: Sighting, *, enforce: bool) -> bool:
+        # A stream tells its id at once, and its answer may be fetched while it is being read.
+        reference: weakref.ref[ModelCall] = weakref.ref(self)
+        self.exchange.on_id = lambda response_id: _remember(response_id, reference)
+        return super().admit(sighting, enforce=enforce)
+
     def end(
         self, error: BaseException | None = None, *, interrupted: bool = False, end_ns: int = 0
     ) -> None:
@@ -47,15 +53,14 @@ class _BackgroundCall(ModelCall):
                 self.is_waiting, self.streaming = True, False
                 self.hold_cost_so_far()
                 run.before_end.add(self.end)
-                _remember(self.exchange.response_id, weakref.ref(self))
                 return
         if run is not None:
             run.before_end.discard(self.end)
         super().end(error, interrupted=interrupted, end_ns=end_ns)
 
     def conclude(self, error: BaseException | None, interrupted: bool) -> None:
-        # A framework around this call may go on to poll for the answer.
-        _remember(self.exchange.response_id, self.exchange.usage is not None or weakref.ref(self))
+        if self.exchange.usage is not None:
+            _remember(self.exchange.response_id, True)
         super().conclude(error, interrupted)
 
 

@@ -33,6 +33,9 @@ _NAMES: WholeKeys = {
 }
 _FRAMEWORKS_NAMES: WholeKeys = {**_NAMES, "name": Cleaner.name}
 _MAX_FIELDS = 2000
+_NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_JUST_BEFORE_NS = 10**9
+"""How far back an event with no latency is matched with a traced call."""
 _SPENDING = ("usage", "cost_usd")
 
 
@@ -58,6 +61,8 @@ def begin_step(
     if end_ns and 0 <= not_before_ns - start_ns < 1_000_000:  # latencies are often rounded
         start_ns = not_before_ns + 1
     owner = _traced_already(step, fields, start_ns, end_ns) if end_ns else None
+    if owner is not None and not owner.is_priced and "cost_usd" in fields:
+        fields, owner = fields | {"usage": _NO_TOKENS}, None  # it adds its cost alone
     if owner is not None:
         fields = {key: value for key, value in fields.items() if key not in _SPENDING}
     elif fields["type"] == names.LLM_CALL:
@@ -92,19 +97,21 @@ def begin_step(
 def _traced_already(
     step: Step, fields: dict[str, Any], start_ns: int, end_ns: int
 ) -> Sighting | None:
-    """The call that an emitted `llm_call` repeats, unless only the event knows its cost."""
-    if fields["type"] != names.LLM_CALL or start_ns == end_ns:
+    """The call that an emitted `llm_call` repeats."""
+    if fields["type"] != names.LLM_CALL:
         return None
+    written = Usage.from_dict(fields.get("usage")).output_tokens
+    if start_ns == end_ns and written is None:
+        return None
+    start_ns -= _JUST_BEFORE_NS * (start_ns == end_ns)
     sighting = Sighting(names.CHAT, str(fields.get("model") or ""), (EMITTED,), start_ns, end_ns)
-    sighting.output_tokens = Usage.from_dict(fields.get("usage")).output_tokens
+    sighting.output_tokens = written
     sighting.root_run_id = step.run.root.run_id if step.run else None
     owner = sighting.earlier_sighting()
     if owner is None or owner.output_tokens is None:
         return None
-    if owner.is_priced or "cost_usd" not in fields:
-        owner.join(sighting)
-        return owner
-    return None
+    owner.join(sighting)
+    return owner
 
 
 def update(step: Step, fields: Mapping[str, Any]) -> None:
@@ -148,12 +155,10 @@ def _write_fields(step: Step, error: BaseException | None, interrupted: bool) ->
 def _write_model_call(call: ModelCall, error: BaseException | None, interrupted: bool) -> None:
     fields, exchange = call.fields, call.exchange
     usage = Usage.from_dict(fields.get("usage"))
+    exchange.reported_cost = fields.get("cost_usd")
     if call.inner is None or usage.total_tokens is not None:
         exchange.billed_units, exchange.billed_under = billing_in(as_dict(fields.get("usage")))
-        exchange.response_model, exchange.reported_cost = (
-            fields.get("model"),
-            fields.get("cost_usd"),
-        )
+        exchange.response_model = fields.get("model")
         call.take_stated(usage, total_tokens(fields) or 0)
     if call.inner is None:
         _write_fields(call, error, interrupted)

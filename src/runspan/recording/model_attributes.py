@@ -91,5 +91,6 @@ def http_status(error: BaseException) -> int | None:
         candidates = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
     else:
         # As a property, `code` is one that aiohttp and websockets warn about.
-        candidates = [getattr(error, "status_code", None), *map(vars(error).get, _STATUS_NAMES)]
+        candidates = [getattr(each, "status_code", None) for each in (error, response)]
+        candidates += map(vars(error).get, _STATUS_NAMES)
     return next((code for code in candidates if type(code) is int and 400 <= code < 600), None)

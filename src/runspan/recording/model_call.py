@@ -27,10 +27,10 @@ from runspan.redaction.values import remember_secret
 from runspan.spans import Attributes
 from runspan.usage.tokens import ASSUMED_TOKENS, Usage, count
 from runspan.wire import content
+from runspan.wire.credentials import credentials_in
 from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
 
-_SHORTEST_REAL_KEY = 12  # local servers take placeholders such as "ollama", which are no secret
 _UNREAD_NS, _SILENT_NS = 2 * 10**9, 300 * 10**9
 _UNKNOWN = Charge(Usage(partial=True), None, 2 * ASSUMED_TOKENS)
 
@@ -44,7 +44,7 @@ class ModelCall(BilledCall):
     kind = "CLIENT"
     sighting: Sighting
     api_key: object = None
-    """The client's key, so that it is masked if an error quotes it, whatever its format."""
+    """The client's key, or headers that hold it, to be masked if an error quotes it."""
     retry_status: int | None = None
     failed_ns = 0
     """When its latest attempt failed."""
@@ -227,8 +227,8 @@ class ModelCall(BilledCall):
         super().record_failure(error)
 
     def _remember_key(self) -> None:
-        if isinstance(self.api_key, str) and len(self.api_key) >= _SHORTEST_REAL_KEY:
-            remember_secret(self.outermost().known_secrets, self.api_key)
+        for key in credentials_in(self.api_key):
+            remember_secret(self.outermost().known_secrets, key)
 
     def _absorb(self, inner: ModelCall) -> None:
         self._ends_with_inner = False
@@ -254,6 +254,8 @@ class ModelCall(BilledCall):
         self._sent_to = inner._sent_to or inner.model
         # The wire has the provider's own counts, where a layer may guess or drop them.
         if inner.exchange.usage is not None or not self.exchange.is_complete:
+            if defers and self.exchange.reported_cost is not None:  # as the user has stated it
+                inner.exchange.reported_cost = self.exchange.reported_cost
             self.exchange, self._requested_under = inner.exchange, inner._requested_under
 
     def conclude(self, error: BaseException | None, interrupted: bool) -> None:

@@ -235,6 +235,8 @@ def _listed_price(
 ) -> Price | None:
     if provider_named(provider or model.partition("/")[0]) == "ollama":  # the user's own machine
         return None if model.endswith("cloud") else Price()
+    if provider == "openai" and "gpt-oss" in model and not str(address).endswith("openai.com"):
+        return None  # it is only the format that is OpenAI's
     now = datetime.fromtimestamp(period * _PRICE_PERIOD_SECONDS, UTC)
     try:
         listing = find_listing(provider, model, conditions, now)

@@ -86,3 +86,15 @@ def seconds_in(seconds: Any, *parts: str) -> dict[str, Any] | None:
     """A billed duration of audio, as units. `parts` are the narrower units that it fills."""
     is_duration = type(seconds) in (int, float) and 0 <= seconds < 2**48
     return dict.fromkeys(("audio_seconds", *parts), seconds) if is_duration else None
+
+
+def reported_cost(usage: Mapping[str, Any]) -> object:
+    """The dollars that a reply's usage states, if it does."""
+    if (ticks := count(usage.get("cost_in_usd_ticks"))) is not None:  # xAI
+        return ticks / 1e10
+    cost = usage.get("cost")  # a number from OpenRouter, an object from Perplexity
+    if usage.get("is_byok") is True and isinstance(cost, int | float):
+        # With the user's own key, OpenRouter's cost is only its fee.
+        upstream = as_dict(usage.get("cost_details")).get("upstream_inference_cost")
+        return cost + upstream if isinstance(upstream, int | float) else None
+    return cost.get("total_cost") if isinstance(cost, dict) else cost

@@ -1,5 +1,6 @@
 """A response that is made in the background, and the requests that ask how it is doing."""
 
+from collections.abc import Callable
 from typing import Any
 
 from runspan import conventions as names
@@ -13,6 +14,8 @@ class BackgroundResponse(Responses):
     skimming = Responses.skimming
     status: object = None
     is_background = True
+    on_id: Callable[[object], None] | None = None
+    """Called once, as soon as the response has an id."""
 
     @property
     def is_pending(self) -> bool:
@@ -22,6 +25,9 @@ class BackgroundResponse(Responses):
         self.status = body.get("status") or self.status
         self.is_background |= body.get("background") is True
         super().read_envelope(body | {"usage": None} if self.is_pending else body)
+        if self.response_id and (on_id := self.on_id) is not None:
+            self.on_id = None
+            on_id(self.response_id)
 
 
 class FetchedResponse(BackgroundResponse):

@@ -92,6 +92,7 @@ _POSTED = [
     Endpoint("responses/*/cancel", FetchedResponse),
     Endpoint("embeddings", Embeddings, "model input"),
     Endpoint("images/generations", media.Images, "prompt"),
+    Endpoint("images", media.Images),  # OpenRouter's
     Endpoint("images/edits", media.Images, "model prompt"),
     Endpoint("images/variations", media.Images, "model"),
     Endpoint("audio/speech", media.Speech, "model input"),
@@ -102,6 +103,11 @@ _POSTED = [
     Endpoint("batches", jobs.Batch, "input_file_id endpoint"),
     Endpoint("videos", jobs.Video, "model prompt"),
     *(Endpoint(f"videos/{action}", jobs.Video) for action in ("edits", "extensions", "*/remix")),
+    Endpoint("videos/generations", jobs.Video, "model prompt"),
+    Endpoint("async/chat/completions", jobs.Job, "request"),  # Perplexity's
+    Endpoint("fine-tunes", jobs.Job, "model training_file"),  # Together's
+    Endpoint("multimodalembeddings", jobs.Embedding, "model inputs"),  # Voyage's
+    Endpoint("contextualizedembeddings", Embeddings, "model inputs"),
     Endpoint("threads/runs", jobs.HostedAgent, "assistant_id"),
     Endpoint("threads/*/runs", jobs.HostedAgent, "assistant_id"),
     Endpoint("runs/*/submit_tool_outputs", jobs.HostedAgent, "tool_outputs"),
@@ -186,8 +192,10 @@ _POSTED = [
 ]
 _FETCH = Endpoint("responses/*", FetchedResponse)
 _BASE = re.compile(
-    r"(/openai|/models)?(/v\d\w*)?(/deployments/[^/]+)?(/projects/[^/]+/locations/[^/]+)?"
+    r"(/openai|/models|/api(/paas)?(?=/v\d))?(/v\d\w*)?"
+    r"(/deployments/[^/]+)?(/projects/[^/]+/locations/[^/]+)?"
 )
+_FREE = re.compile("/count-tokens:|/presets/")  # Claude on Vertex, and OpenRouter
 _MODEL_IN_PATH = re.compile(
     r"/(?:deployments|models?|tunedModels|endpoints)/(?!chat/|images/)([^/:]+(?::\d[^/]*)?)[/:]"
 )
@@ -206,7 +214,10 @@ for _each in sorted([*_POSTED, _FETCH], key=lambda endpoint: -endpoint.path.coun
 def may_be_model_call(method: str, path: str) -> bool:
     """A quick look, which every HTTP request of the process gets. `path` may be a whole URL."""
     if method == "POST":
-        return _last_word(path) in _BY_LAST_WORD or "/conversations/" in path
+        for pattern, _ in _BY_LAST_WORD.get(_last_word(path), ()):
+            if pattern.search(path):
+                return True
+        return "/conversations/" in path
     return method == "GET" and "/responses/" in path
 
 
@@ -220,6 +231,8 @@ class _Match(NamedTuple):
 @lru_cache(maxsize=256)
 def _matches(method: str, path: str) -> list[_Match]:
     path = "/" + path.lstrip("/")
+    if _FREE.search(path):
+        return []
     named = _MODEL_IN_PATH.search(path)
     model = unquote(named[1]) if named else None
     return [
@@ -230,14 +243,22 @@ def _matches(method: str, path: str) -> list[_Match]:
 
 
 def recognise(
-    method: str, path: str, body: Body | None, *, from_provider: bool
+    method: str, path: str, read_body: Callable[[], Body | None], *, from_provider: bool
 ) -> tuple[Exchange, str] | None:
     """A model call's exchange and the provider whose format it is in; None for any other request.
 
-    `body` is None if it cannot be read. `from_provider` says that the client or the host is one of
-    a provider's own, so that a path of theirs needs no shape to prove it.
+    `read_body` gives None if that cannot be read. `from_provider` says that the client or the host
+    is a provider's own, so that a path of theirs needs no shape to prove it.
     """
-    for endpoint, is_at_base, model in _matches(method, path):
+    matches = [
+        match
+        for match in _matches(method, path)
+        if match.endpoint.shape is not None
+        or match.endpoint.exchange is FetchedResponse
+        or (from_provider and match.is_at_base)
+    ]
+    body = read_body() if matches else None
+    for endpoint, is_at_base, model in matches:
         request = body or {}
         if model and ("*" in endpoint.path or not request.get("model")):
             request = {**request, "model": model}

@@ -100,9 +100,12 @@ class ErrorBody(Framing):
     def read_whole(self, body: bytes) -> None:
         document = parse_object(body) or {}
         told = as_dict(error := document.get("error")) or document
-        reason = told.get("message") or told.get("detail") or error or body.decode(errors="replace")
-        kind, status = self.exchange.error or ("", "")
-        self.exchange.error = kind, f"{status}: {reason}"
+        reason = told.get("message") or told.get("detail") or error
+        # Of a list of invalid fields, only the words: each also quotes its part of the prompt.
+        reasons = [as_dict(each).get("msg") for each in as_list(reason)] or [reason]
+        if words := "; ".join(each for each in reasons if isinstance(each, str)):
+            kind, status = self.exchange.error or ("", "")
+            self.exchange.error = kind, f"{status}: {words}"
 
 
 class Mislabelled(Framing):

@@ -22,6 +22,8 @@ _SETTINGS = {
     "presencePenalty": names.PRESENCE_PENALTY,
     "seed": names.SEED,
 }
+_REASONS = ("STOP", "MAX_TOKENS", "SAFETY", "RECITATION", "OTHER")
+_MODALITIES = ("TEXT", "IMAGE", "VIDEO", "AUDIO")
 _OUTPUT_TYPES = {"application/json": "json", "text/plain": "text"}
 _WHOLE_PARTS = frozenset(
     {"inlineData", "fileData", "executableCode", "codeExecutionResult", "toolCall", "toolResponse"}
@@ -82,7 +84,7 @@ class GenerateContent(Exchange):
                 self._read_part(choice, part)
             if grounding := candidate.get("groundingMetadata"):
                 self._read_grounding(choice, as_dict(grounding))
-            self.finish(candidate.get("finishReason"), choice=choice)
+            self.finish(_named(candidate.get("finishReason"), _REASONS), choice=choice)
         if as_dict(body.get("promptFeedback")).get("blockReason"):
             self.finish("content_filter")
         if error := body.get("error"):
@@ -154,7 +156,7 @@ class GenerateContent(Exchange):
             **_by_modality("cache_{}_read_tokens", get("cacheTokensDetails")),
             **_by_modality("output_{}_tokens", get("candidatesTokensDetails")),
         )
-        tier = get("serviceTier") or get("trafficType")
+        tier = _named(get("serviceTier") or get("trafficType"), ("STANDARD",))
         if isinstance(tier, str) and not tier.upper().endswith("UNSPECIFIED"):
             self.billed_under = conditions_in(service_tier=tier.removeprefix("ON_DEMAND_"))
 
@@ -181,11 +183,18 @@ class EmbedContent(Exchange):
         self.usage = Usage(tokens)
 
 
+def _named(value: Any, names_from_one: tuple[str, ...]) -> Any:
+    """Google's older clients ask for each enum as its number."""
+    if type(value) is not int or value < 1:
+        return value
+    return names_from_one[value - 1] if value <= len(names_from_one) else str(value)
+
+
 def _by_modality(unit: str, *details: object) -> dict[str, object]:
     units: dict[str, Any] = {}
     for each in (as_dict(each) for listed in details for each in as_list(listed)):
-        if each.get("modality") in ("AUDIO", "IMAGE", "VIDEO"):
-            name = unit.format(each["modality"].lower())
+        if (modality := _named(each.get("modality"), _MODALITIES)) in ("AUDIO", "IMAGE", "VIDEO"):
+            name = unit.format(modality.lower())
             units[name] = add_known(units.get(name), count(each.get("tokenCount")))
     return units
 

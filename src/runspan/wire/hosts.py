@@ -15,6 +15,7 @@ _DOMAINS = {
     "services.ai.azure.com": "azure.ai.inference",
     "models.ai.azure.com": "azure.ai.inference",
     "generativelanguage.googleapis.com": "gcp.gemini",
+    "api.ai21.com": "ai21",
     "baseten.co": "baseten",
     "bigmodel.cn": "zhipuai",
     "cerebras.ai": "cerebras",

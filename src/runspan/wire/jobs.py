@@ -5,6 +5,7 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict
+from runspan.usage.units import reported_cost
 from runspan.wire.exchange import Prompt, prompt_of_texts
 from runspan.wire.framing import ReadsHeaders
 
@@ -54,7 +55,13 @@ class Decision(Job):
     def read_response(self, body: dict[str, Any]) -> None:
         self.response_id, self.response_model = body.get("id"), body.get("model")
         if usage := as_dict(body.get("usage")):
-            self.usage = Usage.from_dict(usage)
+            self.usage, self.reported_cost = Usage.from_dict(usage), reported_cost(usage)
+
+
+class Embedding(Decision):
+    """Of images or video, which are billed by the pixel."""
+
+    operation = names.EMBEDDINGS
 
 
 class Classification(Decision):

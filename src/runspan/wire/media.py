@@ -5,11 +5,14 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, as_list, positive_counts
-from runspan.usage.units import seconds_in
+from runspan.usage.units import reported_cost, seconds_in
 from runspan.wire import shapes
 from runspan.wire.cohere import read_billing
-from runspan.wire.exchange import Exchange, Prompt, prompt_of_texts, settings_in
+from runspan.wire.exchange import BYTES_PER_TOKEN, Exchange, Prompt, prompt_of_texts, settings_in
 from runspan.wire.framing import ReadsHeaders, note_output
+
+_TOKENS_A_CHARACTER = 1.5
+"""Of speech, for a cap to count where the reply is only audio."""
 
 
 class _Media(Exchange):
@@ -26,6 +29,7 @@ class _Media(Exchange):
 
     def read_tokens(self, usage: dict[str, Any], **units: object) -> bool:
         """False if `usage` has none. litellm writes zeros for counts that it did not get."""
+        self.reported_cost = reported_cost(usage)
         if has_tokens := bool((counts := Usage.from_dict(usage)).total_tokens):
             self.usage, self.billed_units = counts, positive_counts(**units)
         return has_tokens
@@ -91,6 +95,7 @@ class Speech(_Media, ReadsHeaders):
     def read_headers(self, headers: Mapping[str, str]) -> None:
         kind = headers.get("content-type", "")
         self.billed_units = positive_counts(input_characters=self._characters)
+        self.output_bytes = round(self._characters * _TOKENS_A_CHARACTER * BYTES_PER_TOKEN)
         self.add_part(shapes.media("audio", kind if kind.startswith("audio/") else None))
 
     def read_response(self, body: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, as_list, count
-from runspan.usage.units import UNLISTED, Conditions, billing_in, conditions_in
+from runspan.usage.units import UNLISTED, Conditions, billing_in, conditions_in, reported_cost
 from runspan.wire.call_fragments import CallFragments
 from runspan.wire.exchange import (
     JSON_STRING,
@@ -70,7 +70,7 @@ class OpenAIExchange(Exchange):
             self.fail(error)
 
     def read_usage(self, usage: dict[str, Any]) -> None:
-        self.usage, self.reported_cost = Usage.from_dict(usage), _reported_cost(usage)
+        self.usage, self.reported_cost = Usage.from_dict(usage), reported_cost(usage)
         units, conditions = billing_in(usage)
         if "-search" in (model := str(self.response_model)) and "gpt-" in model:
             units.setdefault("web_searches", 1)  # a fee that its usage does not show
@@ -200,14 +200,3 @@ class Embeddings(OpenAIExchange):
 
 def _tier(body: Any) -> Conditions:
     return conditions_in(service_tier=tier) if (tier := body.get("service_tier")) else ()
-
-
-def _reported_cost(usage: dict[str, Any]) -> object:
-    if (ticks := count(usage.get("cost_in_usd_ticks"))) is not None:  # xAI
-        return ticks / 1e10
-    cost = usage.get("cost")  # a number from OpenRouter, an object from Perplexity
-    if usage.get("is_byok") is True and isinstance(cost, int | float):
-        # With the user's own key, OpenRouter's cost is only its fee.
-        upstream = as_dict(usage.get("cost_details")).get("upstream_inference_cost")
-        return cost + upstream if isinstance(upstream, int | float) else None
-    return cost.get("total_cost") if isinstance(cost, dict) else cost

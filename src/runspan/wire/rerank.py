@@ -4,6 +4,7 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.usage.tokens import Usage, as_dict, count
+from runspan.usage.units import reported_cost
 from runspan.wire.cohere import read_billing
 from runspan.wire.exchange import Exchange, Prompt, prompt_of_texts
 
@@ -18,7 +19,8 @@ class Rerank(Exchange):
 
     def read_response(self, body: dict[str, Any]) -> None:
         self.response_id, self.response_model = body.get("id"), body.get("model")
-        if tokens := count(as_dict(body.get("usage")).get("total_tokens")):
+        self.reported_cost = reported_cost(usage := as_dict(body.get("usage")))
+        if tokens := count(usage.get("total_tokens")):
             self.usage = Usage(tokens)
         else:
             read_billing(self, body.get("meta"))

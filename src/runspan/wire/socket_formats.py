@@ -18,11 +18,11 @@ _SESSIONS: dict[str, type[Session]] = {
     "/speech-to-text/realtime|/asr/realtime|/transcribe-websocket": whole.Transcribing,
     "/realtime": RealtimeSession,
     "/realtime/translations": whole.Translating,
-    "/live/sessions(?:/[^/]+/(?:fork|attach))?": LiveSession,
+    r"/v\d\w*/live/sessions(?:/[^/]+/(?:fork|attach))?": LiveSession,
     "[./]BidiGenerateContent(?:Constrained)?": GeminiLiveSession,
     "[./]BidiGenerateMusic": whole.GeminiMusic,
     "/aiservices/voice-agent/live": whole.WholeSession,  # Zoom's
-    "/interactions/live": whole.GeminiInteraction,
+    r"/v\d\w*/interactions/live": whole.GeminiInteraction,
 }
 _PATHS = re.compile("(?:{})/?$".format("|".join(f"({ending})" for ending in _SESSIONS)))
 

@@ -16,9 +16,10 @@ def double(x: int) -> str:
     return str(2 * x)
 
 
+@runspan.tool
 async def double_later(x: int) -> str:
     """Double a number."""
-    return double(x)
+    return str(2 * x)
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -105,3 +105,12 @@ def test_a_step_around_the_polling_is_the_same_call(model_server, job):
         job.responses.create(**ASK)
         job.responses.retrieve(job.id)
     assert (len(run.events), run.cost_usd, run.cost_partial) == (1, COST, False)
+
+
+def test_a_stream_that_is_fetched_while_it_is_read_is_one_call(model_server, job):
+    model_server.replies(stream_of(job), job.done)
+    with runspan.run("test") as run:
+        stream = job.responses.create(**ASK, stream=True)
+        job.responses.retrieve(next(stream).response.id)
+        list(stream)
+    assert (len(run.events), run.cost_usd) == (1, COST)

@@ -82,4 +82,4 @@ def test_a_limit_stops_the_loop_and_is_not_told_to_the_model(model_server, trace
     with pytest.raises(runspan.RunLimitExceeded), runspan.run("test", limits=limits) as run:
         converse(model_server, form, weather)
     assert len(model_server.requests) == 1
-    assert [event["type"] for event in run.events] == ["llm_call", "run_error"]
+    assert [event["type"] for event in run.events] == ["llm_call", "limit_hit", "run_error"]

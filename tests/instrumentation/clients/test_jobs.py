@@ -99,7 +99,7 @@ def test_it_is_a_call_of_unknown_cost(model_server, name):
         call(**arguments)
         call(**arguments)
 
-    span, _ = [span for span in run.spans if span.scope is None]
+    span, *_ = [span for span in run.spans if span.scope is None]
     assert (len(model_server.requests), run.events[0]["type"]) == (1, "llm_call")
     assert (span.attributes["gen_ai.operation.name"], span.status) == (operation, "success")
     assert (run.cost_usd, run.cost_partial, run.usage.partial) == (None, True, True)

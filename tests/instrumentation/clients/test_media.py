@@ -183,3 +183,13 @@ def test_rerank_by_tokens(model_server):
         body = {"model": "ranker", "query": QUESTION, "documents": ["a", "b"]}
         requests.post(model_server.url + "/v1/rerank", json=body)
     assert (run.spans[0].name, run.cost_usd, run.usage.partial) == ("rerank ranker", 0.001, False)
+
+
+def test_a_cap_counts_speech_by_its_length_where_its_tokens_are_not_told(model_server):
+    model_server.replies(AUDIO)
+    speech = SPEECH | {"model": "gpt-4o-mini-tts", "input": "word " * 800}
+    limits = runspan.RunLimits(max_cost_usd=0.1)
+    with pytest.raises(runspan.RunLimitExceeded), runspan.run("test", limits=limits):
+        while True:
+            model_server.openai().audio.speech.create(**speech)
+    assert len(model_server.requests) == 2

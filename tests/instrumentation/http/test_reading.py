@@ -31,6 +31,7 @@ READS = {
     "bytes one by one": lambda response: b"".join(response.iter_content()),
     "as they come": lambda response: b"".join(response.iter_content(None)),
     "text lines": lambda response: list(response.iter_lines(decode_unicode=True)),
+    "a peek": lambda response: next(response.iter_content(10)) + response.raw.read(None, True),
     "pickle": lambda response: pickle.loads(pickle.dumps(response)).content,
     "raw": lambda response: response.raw.read(),
     "raw pieces": lambda response: until_empty(lambda: response.raw.read(100)),
@@ -45,6 +46,8 @@ READS = {
 @pytest.mark.parametrize("reply", [EVENTS, EVENTS._replace(body=PLAIN), ZIPPED])
 @pytest.mark.parametrize("way", READS)
 def test_requests_gives_the_same_and_the_span_has_it_all(model_server, way, reply):
+    if way == "a peek" and reply is EVENTS:
+        reply = reply._replace(body=PLAIN)  # urllib3 cannot go on with a chunked one
     model_server.replies(reply)
 
     def read():

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -198,3 +199,121 @@ def test_uninstrument_and_suppress_hold_here_too(model_server, tracer):
     runspan.uninstrument()
     requests.post(model_server.url + CHAT, json=GPT)
     assert (muted.usage.total_tokens, tracer.events) == (120, [])
+
+
+KEY = "Zq8vLm2Xp7Rt4Yw9Bn3K"
+
+
+def sign(request):
+    request.headers["authorization"] = f"Bearer {KEY}"
+    return request
+
+
+@pytest.mark.parametrize(
+    ("client", "options"),
+    [
+        (httpx, {"headers": {"api-key": f"{KEY}\n"}}),
+        (httpx, {"auth": sign}),
+        (httpx, {"headers": {"x-api-key": "the-gateways-own", "authorization": f"Bearer {KEY}"}}),
+        (requests, {"headers": {"authorization": f"Bearer {KEY}".encode()}}),
+        (requests, {"params": {"key": KEY}}),
+    ],
+)
+def test_a_key_is_masked_however_it_is_sent(model_server, client, options):
+    model_server.replies(Reply({"error": {"message": f"No such caller as {KEY}"}}, 401))
+    with runspan.run("test") as run, suppress(httpx.LocalProtocolError):
+        client.post(model_server.url + CHAT, json=GPT, **options)
+    assert "***" in run.spans[0].error and KEY not in repr(run.spans)
+
+
+@pytest.mark.parametrize(
+    ("body", "error"),
+    [
+        ({"detail": [{"msg": "Field required", "input": GPT}]}, "HTTP 422: Field required"),
+        ({"echo": GPT}, "HTTP 422"),
+        (f"<html>{GPT}</html>".encode(), "HTTP 422"),
+    ],
+)
+def test_a_refusal_that_quotes_the_request_leaves_no_prompt(model_server, body, error):
+    model_server.replies(Reply(body, 422))
+    with runspan.run("test") as run:
+        requests.post(model_server.url + CHAT, json=GPT)
+    assert run.spans[0].error == error
+
+
+def test_a_hook_that_raises_for_the_status_leaves_it_on_the_span(model_server):
+    model_server.replies(Reply({}, 429))
+    client = httpx.Client(event_hooks={"response": [httpx.Response.raise_for_status]})
+    with pytest.raises(httpx.HTTPStatusError), runspan.run("test") as run:
+        client.post(model_server.url + CHAT, json=GPT)
+    assert (run.events[0]["http_status"], run.cost_partial) == (429, False)
+
+
+def answering(reply):
+    return httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json=reply)))
+
+
+@pytest.mark.parametrize(
+    ("address", "name"),
+    [
+        ("api.voyageai.com/v1/multimodalembeddings", "embeddings m"),
+        ("api.perplexity.ai/async/chat/completions", "job m"),
+        ("openrouter.ai/api/v1/images", "generate_content m"),
+        ("api.z.ai/api/paas/v4/videos/generations", "generate_content m"),
+        ("api.together.xyz/v1/fine-tunes", "job m"),
+        ("openrouter.ai/api/v1/presets/mine/chat/completions", None),
+        ("aiplatform.googleapis.com/v1/publishers/anthropic/models/count-tokens:rawPredict", None),
+    ],
+)
+def test_other_providers_paths(address, name):
+    with runspan.run("test") as run:
+        answering({}).post(
+            f"https://{address}", json=GPT | {"model": "m", "anthropic_version": "1"}
+        )
+    assert [span.name for span in run.spans[:-1]] == [name] * bool(name)
+
+
+@pytest.mark.parametrize("path", ["images/generations", "audio/transcriptions", "rerank"])
+def test_a_cost_that_the_reply_states_is_taken_for_every_kind_of_call(path):
+    with runspan.run("test") as run:
+        client = answering({"usage": {"total_tokens": 5, "cost": 0.04}})
+        client.post(f"https://openrouter.ai/api/v1/{path}", json={"model": "m"})
+    assert (run.cost_usd, run.cost_partial) == (0.04, False)
+
+
+def test_enums_that_come_as_numbers_are_read(model_server):
+    def outcome(modality, reason):
+        details = [{"modality": modality, "tokenCount": 20}]
+        reply = replies.gemini(finish=reason, candidatesTokensDetails=details)
+        model_server.replies(reply | {"modelVersion": "gemini-2.5-flash-image"})
+        with runspan.run("test") as run:
+            requests.post(f"{model_server.url}/v1beta/models/g:generateContent", json=CONTENTS)
+        return run.cost_usd, run.events[0]["finish_reason"]
+
+    assert outcome(2, 2) == outcome("IMAGE", "MAX_TOKENS") != outcome("TEXT", "MAX_TOKENS")
+
+
+def test_an_open_model_on_a_server_of_ones_own_has_no_price(model_server):
+    model_server.replies(chat_completion(model="gpt-oss-120b"))
+    with runspan.run("test") as run:
+        requests.post(model_server.url + CHAT, json=GPT | {"model": "gpt-oss-120b"})
+    assert (run.cost_usd, run.usage.total_tokens) == (None, 120)
+
+
+@pytest.mark.parametrize("model", ["gpt-4o-mini", "own"])
+def test_what_the_user_recorded_by_hand_still_counts_once(model_server, tracer, model):
+    model_server.replies(chat_completion(model=model))
+
+    def ask():
+        return requests.post(model_server.url + CHAT, json=GPT | {"model": model}).json()["usage"]
+
+    with runspan.run("stated") as stated, runspan.step("llm_call", model=model) as step:
+        step.set(usage=ask(), cost_usd=0.5)
+    with runspan.run("emitted") as emitted:
+        tracer.emit({"type": "llm_call", "model": model, "usage": ask(), "cost_usd": 0.5})
+
+    assert (stated.usage.total_tokens, stated.cost_usd) == (120, 0.5)
+    assert (emitted.usage.total_tokens, emitted.cost_usd) == (
+        120,
+        0.5 if model == "own" else 2.7e-05,
+    )

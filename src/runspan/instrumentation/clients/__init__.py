@@ -17,6 +17,7 @@ CLIENTS = (
             ("huggingface_hub async", "_generated._async_client"),
         )
     ),
+    Integration("zai-sdk", "zai.core._http_client", f"{__name__}.zai"),
     Integration("ollama", "ollama", f"{__name__}.ollama"),
     Integration("litellm", "litellm", f"{__name__}.litellm"),
     Integration("litellm messages", "litellm.messages", f"{__name__}.litellm", "MESSAGES_PATCHES"),

@@ -53,7 +53,7 @@ def _begin(
     **__: Any,
 ) -> ModelCall | None:
     path = path.partition("?")[0]
-    found = recognise(http_method.upper(), path, as_dict(request_dict), from_provider=True)
+    found = recognise(http_method.upper(), path, partial(as_dict, request_dict), from_provider=True)
     if found is None:
         return None
     provider = "gcp.vertex_ai" if client.vertexai else "gcp.gemini"

@@ -18,9 +18,10 @@ def _begin(
     if request.task == "conversational":
         return None
     server = server_at(request.url, "huggingface")
-    key = str(request.headers.get("authorization")).rpartition(" ")[2]
     model = None if "://" in str(request.model) else request.model
-    return ModelCall.begin(frame, Job({"model": model}), server, Vantage.CLIENT, api_key=key)
+    return ModelCall.begin(
+        frame, Job({"model": model}), server, Vantage.CLIENT, api_key=request.headers
+    )
 
 
 def patches_for(module: str) -> list[Patch]:

@@ -45,8 +45,11 @@ class _ResponseTap(Tap):
         self.end((response and response.content.exception()) or GeneratorExit())
 
 
-def _may_be_call(_session: Any, method: str, str_or_url: Any, **_: Any) -> bool:
-    path = str_or_url.partition("?")[0] if type(str_or_url) is str else str_or_url.raw_path
+def _may_be_call(session: Any, method: str, str_or_url: Any, **_: Any) -> bool:
+    if type(str_or_url) is str and str_or_url.startswith(("http", "/")):
+        path = str_or_url.partition("?")[0]
+    else:
+        path = session._build_url(str_or_url).raw_path
     return may_be_model_call(method.upper(), path)
 
 

@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from runspan import conventions as names
+from runspan.instrumentation import generated_sdks
 from runspan.instrumentation.driver import Begin, as_step
 from runspan.instrumentation.patching import Wrap
 from runspan.recording.background import call_class
@@ -27,7 +28,6 @@ _PROVIDERS_CLIENTS = {
     "azsdk-python-ai-inference": "azure.ai.inference",
     "google-genai-sdk": None,
 }
-_KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
 _FORM_FIELD = re.compile(
     rb'form-data; name="(model|prompt|stream)"\r\n(?:[^\r\n]++\r\n)?\r\n(.*?)\r\n--', re.DOTALL
 )
@@ -65,16 +65,19 @@ def begin_request(
     server = server_at(f"{parts.scheme}://{parts.netloc}")
     is_known, provider = _sender(frame, headers)
     from_provider = is_known or server.provider is not None
-    found = recognise(method, parts.path, _fields(body, headers), from_provider=from_provider)
+    found = recognise(
+        method, parts.path, lambda: _fields(body, headers), from_provider=from_provider
+    )
     if found is None:
         return None
     exchange, maker = found
     if maker == "gcp.gemini" and "/publishers/" in parts.path:
         maker = "gcp.vertex_ai"
     server = server._replace(provider=server.provider or provider or maker)
-    key = next(filter(None, map(headers.get, _KEY_HEADERS)), "")
-    key = key.rpartition(" ")[2] if isinstance(key, str) else None
-    return call_class(exchange).begin(frame, exchange, server, api_key=key)
+    if frame is not None and frame.run is not None and frame.run.ledger.limited:
+        generated_sdks.cover()
+    credentials = headers, dict(parse_qsl(parts.query))
+    return call_class(exchange).begin(frame, exchange, server, api_key=credentials)
 
 
 def _sender(frame: Frame | None, headers: Mapping[str, str]) -> tuple[bool, str | None]:

@@ -79,7 +79,7 @@ def _may_be_call(_client: Any, request: Any, **_: Any) -> bool:
 
 
 def _begin(frame: Frame | None, client: Any, request: Any, **_: Any) -> ModelCall | None:
-    if type(client._transport).__name__ in _IN_PROCESS:
+    if type(client._transport_for_url(request.url)).__name__ in _IN_PROCESS:
         return None
     body = getattr(request, "_content", None)
     if (form := getattr(request.stream, "fields", None)) is not None:

@@ -1,5 +1,6 @@
 """Follows the body of a urllib3 response, which requests and botocore both read from."""
 
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,12 @@ class RawTap(Tap):
     def stream(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
         self._note_decoding(*args, **kwargs)
         return self.follow(self.original("stream")(*args, **kwargs))
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if kind is GeneratorExit:  # the caller may go on through another iterator
+            self.reading, self.reply = False, weakref.ref(self.reply())
+        else:
+            self.end(error)
 
     def read(self, *args: Any, **kwargs: Any) -> Any:
         return self._read_some("read", *args, **kwargs)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.sockets.tap import Handshake, Tap, sending, tapping, within
+from runspan.instrumentation.sockets.tap import Handshake, SocketTap, sending, tapping, within
 
 _NORMAL_CLOSES = (0, 1000, 1001)
 
@@ -16,7 +16,7 @@ def _locate(socket: Any) -> Handshake:
     return Handshake(url.host, url.port, url.raw_path_qs, headers.items())
 
 
-def _read(tap: Tap, message: Any) -> None:
+def _read(tap: SocketTap, message: Any) -> None:
     if (kind := message.type.name) in ("TEXT", "BINARY"):
         tap.received(message.data)
     elif kind == "ERROR" or (kind == "CLOSE" and message.data not in _NORMAL_CLOSES):
@@ -28,7 +28,7 @@ def _read(tap: Tap, message: Any) -> None:
 
 
 @contextmanager
-def _reading(tap: Tap) -> Iterator[Callable[[Any], None]]:
+def _reading(tap: SocketTap) -> Iterator[Callable[[Any], None]]:
     tap.is_reading = True
     try:
         yield partial(_read, tap)
@@ -39,7 +39,7 @@ def _reading(tap: Tap) -> Iterator[Callable[[Any], None]]:
 
 
 @contextmanager
-def _closing(tap: Tap) -> Iterator[None]:
+def _closing(tap: SocketTap) -> Iterator[None]:
     tap.is_closing = True
     try:
         yield

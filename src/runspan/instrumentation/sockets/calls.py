@@ -11,18 +11,11 @@ class SocketCall(ModelCall):
     """A call that a message has asked for."""
 
     may_wait = False  # its answer comes through the very socket that would be held up
-    keys: tuple[str, ...] = ()
-    """Each credential of the handshake."""
 
     def rehearse(self, *, is_counted: bool) -> None:
         """Raise if a limit would refuse this call, which `is_counted` if it has begun already."""
         if self.run is not None:
             Ticket(self.run.ledger, self).rehearse(is_counted=is_counted)
-
-    def _remember_key(self) -> None:
-        for key in self.keys:
-            self.api_key = key
-            super()._remember_key()
 
     def conclude(self, error: BaseException | None, interrupted: bool) -> None:
         exchange, pipeline = self.exchange, self.pipeline

@@ -1,7 +1,6 @@
 """Follows one client socket, whatever its library: whose each call is, and when it ends."""
 
 import functools
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -23,7 +22,6 @@ from runspan.wire.sessions import Session, event_in
 from runspan.wire.socket_formats import session_at
 
 _TAP = "_runspan_tap"
-_CREDENTIAL = re.compile("authorization|key|token|secret|sec-websocket-protocol", re.IGNORECASE)
 
 
 class Handshake(NamedTuple):
@@ -44,7 +42,7 @@ class Backlog(Step):
         return self.outer
 
 
-class Tap:
+class SocketTap:
     """One socket to a model. It is the `Calls` of its session."""
 
     is_closing = is_reading = False
@@ -62,12 +60,7 @@ class Tap:
         self._session = kind(self, path.rstrip("/"), dict(parameters := parse_qsl(query)))
         host = f"[{handshake.host}]" if ":" in handshake.host else handshake.host
         self._server = server_at(f"https://{host}:{handshake.port}", self._session.provider)
-        self._keys = tuple(
-            word.removeprefix("openai-insecure-api-key.")
-            for name, value in (*handshake.headers, *parameters)
-            if _CREDENTIAL.search(name)
-            for word in value.replace(",", " ").split()
-        )
+        self._keys = tuple({name: value} for name, value in (*handshake.headers, *parameters))
 
     def sending(self, message: object) -> Exchange | None:
         """Raises if a limit refuses the message. Returns the call that it starts, if any."""
@@ -147,7 +140,7 @@ class Tap:
     def _begin(self, kind: type[SocketCall], frame: Frame | None, exchange: Exchange) -> None:
         if frame is not None or context.default_tracer is not None:
             if isinstance(call := kind.begin(frame, exchange, self._server), SocketCall):
-                call.keys, call.streaming = self._keys, True
+                call.api_key, call.streaming = self._keys, True
                 self._calls[exchange] = call
 
     def spend(self, exchange: Exchange) -> None:
@@ -173,13 +166,13 @@ Locate = Callable[[Any], Handshake | None]
 """Takes a library's socket. Returns None until it has made its handshake."""
 
 
-def _attach(socket: Any, locate: Locate, message: object) -> Tap | None:
+def _attach(socket: Any, locate: Locate, message: object) -> SocketTap | None:
     tap = None
     try:
         if (handshake := locate(socket)) is None:
             return None
         if kind := session_at(handshake.resource.partition("?")[0], message):
-            tap = Tap(kind, handshake)
+            tap = SocketTap(kind, handshake)
     except Exception as error:
         contain("recognising a socket", error)
     return vars(socket).setdefault(_TAP, tap)  # type: ignore[no-any-return]
@@ -210,10 +203,10 @@ def tapping(locate: Locate, follow: Callable[[Any], Any]) -> Wrap:
 def sending(original: Any) -> Any:
     """To follow a method whose first argument is a message."""
 
-    def announce(tap: Tap, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exchange | None:
+    def announce(tap: SocketTap, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exchange | None:
         return tap.sending(args[0] if args else kwargs.get("message", kwargs.get("data")))
 
-    def plain(tap: Tap, socket: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def plain(tap: SocketTap, socket: Any, /, *args: Any, **kwargs: Any) -> Any:
         asked = announce(tap, args, kwargs)
         try:
             return original(socket, *args, **kwargs)
@@ -221,7 +214,7 @@ def sending(original: Any) -> Any:
             tap.not_sent(asked, error)
             raise
 
-    async def coroutine(tap: Tap, socket: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def coroutine(tap: SocketTap, socket: Any, /, *args: Any, **kwargs: Any) -> Any:
         asked = announce(tap, args, kwargs)
         try:
             return await original(socket, *args, **kwargs)
@@ -232,16 +225,16 @@ def sending(original: Any) -> Any:
     return like(original, plain, coroutine)
 
 
-def within(block: Callable[[Tap], Any]) -> Callable[[Any], Any]:
+def within(block: Callable[[SocketTap], Any]) -> Callable[[Any], Any]:
     """To follow a method in `with block(tap)`. A function that the block gives takes the result."""
 
     def follow(original: Any) -> Any:
-        def plain(tap: Tap, /, *args: Any, **kwargs: Any) -> Any:
+        def plain(tap: SocketTap, /, *args: Any, **kwargs: Any) -> Any:
             with block(tap) as read:
                 result = original(*args, **kwargs)
                 return (read and read(result), result)[1]
 
-        async def coroutine(tap: Tap, /, *args: Any, **kwargs: Any) -> Any:
+        async def coroutine(tap: SocketTap, /, *args: Any, **kwargs: Any) -> Any:
             with block(tap) as read:
                 result = await original(*args, **kwargs)
                 return (read and read(result), result)[1]

@@ -8,7 +8,7 @@ from typing import Any
 from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
 
 from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.sockets.tap import Handshake, Tap, sending, tapping, within
+from runspan.instrumentation.sockets.tap import Handshake, SocketTap, sending, tapping, within
 
 
 def _locate(connection: Any) -> Handshake | None:
@@ -22,7 +22,7 @@ def _locate(connection: Any) -> Handshake | None:
 class _Reading:
     """Surrounds the reading of one message."""
 
-    def __init__(self, tap: Tap) -> None:
+    def __init__(self, tap: SocketTap) -> None:
         self._tap = tap
 
     def __enter__(self) -> Callable[[object], None]:
@@ -34,7 +34,7 @@ class _Reading:
 
 
 def _in_fragments(original: Any) -> Any:
-    def plain(tap: Tap, /, *args: Any, **kwargs: Any) -> Any:
+    def plain(tap: SocketTap, /, *args: Any, **kwargs: Any) -> Any:
         with _Reading(tap) as read:
             fragments = []
             for fragment in original(*args, **kwargs):
@@ -42,7 +42,7 @@ def _in_fragments(original: Any) -> Any:
                 yield fragment
             read(fragments)
 
-    async def asynchronous(tap: Tap, /, *args: Any, **kwargs: Any) -> Any:
+    async def asynchronous(tap: SocketTap, /, *args: Any, **kwargs: Any) -> Any:
         with _Reading(tap) as read:
             fragments = []
             async for fragment in original(*args, **kwargs):
@@ -54,7 +54,7 @@ def _in_fragments(original: Any) -> Any:
 
 
 @contextmanager
-def _closing(tap: Tap) -> Iterator[None]:
+def _closing(tap: SocketTap) -> Iterator[None]:
     tap.is_closing = True
     try:
         yield
