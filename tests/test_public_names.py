@@ -10,7 +10,8 @@ import runspan.testing
 
 PUBLIC = """
     Agent ApprovalDecision ApprovalRequest Budget BudgetUse Hook HookBlocked HookDecision
-    JsonlExporter JsonlTraceExporter LLMClient LLMResponse LightAgentExporter MemoryExporter OTelExporter
+    JsonlExporter
+    JsonlTraceExporter LLMClient LLMResponse LightAgentExporter MemoryExporter OTelExporter
     RedactingSpanProcessor Run RunCancelled RunLimitExceeded RunLimits RunResult RunStopped
     SpanStore SqliteExporter TraceExporter TraceSummary Tracer Usage current_run_id current_scope
     current_step current_trace_carrier governed_chat init instrument run step suppress tool

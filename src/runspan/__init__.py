@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from runspan.agent.governed import governed_chat as governed_chat
     from runspan.agent.reply import LLMResponse as LLMResponse
     from runspan.bootstrap import init as init
-    from runspan.budget.books import BudgetUse as BudgetUse
     from runspan.budget.limits import RunCancelled as RunCancelled
     from runspan.budget.limits import RunLimitExceeded as RunLimitExceeded
     from runspan.budget.limits import RunLimits as RunLimits
     from runspan.budget.limits import RunStopped as RunStopped
+    from runspan.budget.orders import BudgetUse as BudgetUse
     from runspan.budget.shared import Budget as Budget
     from runspan.events.lifecycle_summary import TraceSummary as TraceSummary
     from runspan.exporters.base import TraceExporter as TraceExporter
@@ -58,7 +58,7 @@ else:
         "instrumentation.registry": ["instrument", "uninstrument"],
         "budget.limits": ["RunCancelled", "RunLimitExceeded", "RunLimits", "RunStopped"],
         "budget.shared": ["Budget"],
-        "budget.books": ["BudgetUse"],
+        "budget.orders": ["BudgetUse"],
         "events.lifecycle_summary": ["TraceSummary"],
         "exporters.base": ["TraceExporter"],
         "exporters.jsonl": ["JsonlExporter"],

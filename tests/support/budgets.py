@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import runspan
 from runspan import Budget, RunLimitExceeded, RunLimits
 from runspan.budget import books, shared
-from runspan.budget.books import Account, Balance, Read, Reserve, Settle
+from runspan.budget.orders import Account, Balance, Read, Reserve, Settle
 from runspan.cli.main import main
 from tests.support.forms import GPT
 from tests.support.model_server import Reply, chat_completion, chat_stream

@@ -4,24 +4,17 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from runspan import process
+from runspan.budget.orders import Account, Balance, BudgetUse, Order, Read, Renew, Settle, Store
+from runspan.budget.waiting import Signal
 from runspan.guard import RunspanError, contain, describe
 
-NANOS = 10**9
-"""In a dollar. Stores count in whole numbers."""
 PATIENCE_SECONDS = 0.9
-LEASE_SECONDS = 10
-"""How long a reservation lasts once its process has stopped renewing it."""
-KEPT_SECONDS = 35 * 86400
-"""How long an account is kept after its period."""
 FILE_NAME = "budgets.db"
 _RENEW_SECONDS = 2
 _RETRY_SECONDS = 0.25
@@ -35,112 +28,29 @@ folder = DEFAULT_FOLDER
 """Of the default file. `init()` sets it to the span store's."""
 
 
-class Account(NamedTuple):
-    """One period of one budget."""
-
-    name: str
-    resets_at: int | None
-    max_calls: int | None = None
-    max_tokens: int | None = None
-    max_nanos: int | None = None
-
-    @property
-    def key(self) -> str:
-        return self.name.partition("/")[2].encode().decode("unicode_escape")
-
-
-class Balance(NamedTuple):
-    calls: int = 0
-    tokens: int = 0
-    nanos: int = 0
-    estimates: int = 0
-    """How many of the calls are counted by an estimate, or not at all."""
-
-
-class BudgetUse(NamedTuple):
-    """What a budget has used in one period."""
-
-    cost_usd: float
-    tokens: int
-    llm_calls: int
-    partial: bool
-    """Some call is still open, was lost with its process, or is counted by an estimate."""
-    resets_at: datetime | None
-
-    @classmethod
-    def of(cls, account: Account, balance: Balance) -> "BudgetUse":
-        calls, tokens, nanos, estimates = balance
-        resets_at = datetime.fromtimestamp(account.resets_at, UTC) if account.resets_at else None
-        return cls(nanos / NANOS, tokens, calls, estimates > 0, resets_at)
-
-
-class Reserve(NamedTuple):
-    """Count a call in every account, and set aside the most that it may spend; or do neither."""
-
-    hold: str
-    accounts: Sequence[Account]
-    tokens: int
-    nanos: int
-    may_wait: bool
-
-
-class Denial(NamedTuple):
-    """The answer to a `Reserve` that was not made."""
-
-    account: Account
-    balance: Balance
-    is_final: bool
-    """The account is used up. Otherwise the call may fit once those in flight have ended."""
-
-
-class Settle(NamedTuple):
-    """Add to every account, and give up the reservation. Done once, however often it is sent."""
-
-    hold: str
-    accounts: Sequence[Account]
-    added: Balance
-    once: str
-    if_held: bool = False
-    """It takes back a call that was never made, so it applies only if that was reserved."""
-
-
-class Renew(NamedTuple):
-    hold: str
-    accounts: Sequence[Account]
-
-
-class Read(NamedTuple):
-    """Gives a list of accounts and their balances: this one, or with None every one."""
-
-    account: Account | None
-
-
-Order = Reserve | Settle | Renew | Read
-
-
-class Store(Protocol):
-    is_remote: bool
-    """It may be slow to answer, so it is asked from a thread of its own."""
-
-    def carry_out(self, orders: Sequence[Order]) -> list[Any]:
-        """Each order atomically, and its answer."""
-
-
 class Holder(Protocol):
     def is_due(self, seconds: float) -> bool:
         """Whether it has held its reservation for that long, and still needs it."""
 
 
-@dataclass(slots=True)
-class _Errand:
-    order: Order
-    answer: Future[Any]
-    has_landed: bool = False
-    since: float = field(default_factory=time.monotonic)
+class Errand(Signal):
+    """An order on its way. It is set once the store has answered, or has failed to."""
 
+    answer: Any = None
+    failure: RunspanError | None = None
+    has_landed = False
 
-def _is_owed(errand: _Errand) -> bool:
-    return isinstance(errand.order, Settle) and not (errand.order.if_held or errand.has_landed)
+    def __init__(self, order: Order) -> None:
+        self.order, self.since = order, time.monotonic()
+
+    def result(self) -> Any:
+        if not self.has_landed:
+            raise self.failure or RunspanError("it does not answer")
+        return self.answer
+
+    @property
+    def is_owed(self) -> bool:
+        return isinstance(self.order, Settle) and not (self.order.if_held or self.has_landed)
 
 
 class Books:
@@ -155,16 +65,16 @@ class Books:
         self.store = self._open_store()
         self.holders: dict[Holder, Renew] = {}
         self.is_down = False
-        self._recent: dict[str, tuple[int | None, Future[Any] | None, Balance | None]] = {}
-        self._errands: deque[_Errand] = deque()
-        self._on_the_way: list[_Errand] = []
+        self._recent: dict[str, tuple[int | None, Errand | None, Balance | None]] = {}
+        self._errands: deque[Errand] = deque()
+        self._on_the_way: list[Errand] = []
         self._has_errands = threading.Event()
         self._sending = threading.RLock()
         self._keeper: threading.Thread | None = None
 
-    def send(self, order: Order) -> Future[Any]:
+    def send(self, order: Order) -> Errand:
         """A local store has answered by the time that this returns."""
-        errand = _Errand(order, Future())
+        errand = Errand(order)
         if len(self._errands) >= _MAX_QUEUED:
             contain("settling a budget", RunspanError("too many calls wait for its store"))
             self._errands.popleft()
@@ -174,8 +84,8 @@ class Books:
         if self.store.is_remote and self._keeper is not None:
             self._has_errands.set()
         else:
-            self._run_errands(until=errand.answer)
-        return errand.answer
+            self._run_errands(until=errand)
+        return errand
 
     def read(self, account: Account) -> BudgetUse:
         ((_, balance),) = self.ask(Read(account))
@@ -185,7 +95,7 @@ class Books:
         """As last read, for a caller who cannot wait. It is read again once a second."""
         second = int(time.monotonic())
         read_at, asked, balance = self._recent.get(account.name, (None, None, None))
-        if asked is not None and asked.done() and asked.exception() is None:
+        if asked is not None and asked.has_landed:
             balance = asked.result()[0][1]
         if read_at != second:
             if len(self._recent) >= _MAX_RECENT:
@@ -196,10 +106,11 @@ class Books:
 
     def ask(self, order: Order, patience: float | None = 5.0) -> Any:
         process.run_deferred()
+        (errand := self.send(order)).wait(patience)
         try:
-            return self.send(order).result(patience)
-        except TimeoutError:
-            raise RunspanError("the budgets' store does not answer") from None
+            return errand.result()
+        except RunspanError as error:
+            raise RunspanError(f"the store of budgets failed: {error}") from None
 
     def flush(self, timeout: float) -> bool:
         """Whether all that was spent has reached the store."""
@@ -210,7 +121,7 @@ class Books:
                     pass
             finally:
                 self._sending.release()
-        return not any(map(_is_owed, (*self._errands, *self._on_the_way)))
+        return not any(errand.is_owed for errand in (*self._errands, *self._on_the_way))
 
     def _start_keeper(self) -> None:
         process.arm()
@@ -233,16 +144,16 @@ class Books:
                     renewed = time.monotonic()
                     for holder, order in list(self.holders.items()):
                         if holder.is_due(_RENEW_SECONDS):
-                            self._errands.append(_Errand(order, Future()))
+                            self._errands.append(Errand(order))
                 self._run_errands()
             except Exception as error:
                 contain("keeping budgets", error)
 
-    def _run_errands(self, until: Future[Any] | None = None) -> None:
+    def _run_errands(self, until: Errand | None = None) -> None:
         """One thread sends for all that queue behind it, so none waits for more than two turns."""
         if self._sending.acquire(timeout=PATIENCE_SECONDS):
             try:
-                while self._errands and not (until and until.done()) and self._send_batch():
+                while self._errands and not (until and until.is_set) and self._send_batch():
                     pass
             finally:
                 self._sending.release()
@@ -257,21 +168,20 @@ class Books:
             return False
         self.is_down = False
         for errand, answer in zip(batch, answers, strict=True):
-            errand.has_landed = True
-            if not errand.answer.done():
-                errand.answer.set_result(answer)
+            errand.answer, errand.has_landed = answer, True
+            errand.set()
         return True
 
-    def _fail(self, batch: list[_Errand], error: Exception) -> None:
+    def _fail(self, batch: list[Errand], error: Exception) -> None:
         self.is_down, failure = True, RunspanError(describe(error))
         # Those who are still in the queue would only wait for the same failure.
         batch += [self._errands.popleft() for _ in range(len(self._errands))]
         for errand in reversed(batch):
             is_recent = time.monotonic() - errand.since < _TAKE_BACK_SECONDS
-            if _is_owed(errand) or (isinstance(errand.order, Settle) and is_recent):
+            if errand.is_owed or (isinstance(errand.order, Settle) and is_recent):
                 self._errands.appendleft(errand)
-            if not errand.answer.done():
-                errand.answer.set_exception(failure)
+            errand.failure = failure
+            errand.set()
 
 
 _books: dict[str, Books] = {}
@@ -281,12 +191,14 @@ _lock = process.fork_safe_lock()
 def books_at(url: str | None) -> Books:
     """Makes no connection. Raises `ValueError` for an address that is no store's."""
     if url is None:
-        url = f"sqlite:///{os.path.join(folder, FILE_NAME)}"
+        url = f"sqlite:///{folder}/{FILE_NAME}"
     if not isinstance(url, str):
         raise TypeError(f"url must be text, not {type(url).__name__}")
+    if (known := _books.get(url)) is not None:
+        return known
     scheme, _, path = url.partition(":///")
     if scheme == "sqlite" and path:
-        url = os.path.abspath(os.path.expanduser(path))
+        url = f"sqlite:///{(path := os.path.abspath(os.path.expanduser(path)))}"
     elif not url.startswith(("redis://", "rediss://", "unix://")):
         raise ValueError(
             "a budget's url must start with redis://, rediss://, unix:// or sqlite:///"
@@ -296,7 +208,7 @@ def books_at(url: str | None) -> Books:
             if url not in _books:
                 kind = "sqlite" if scheme == "sqlite" else "redis"
                 module = import_module(f"runspan.budget.{kind}_store")
-                _books[url] = Books(lambda: module.open_store(url))
+                _books[url] = Books(lambda: module.open_store(path if kind == "sqlite" else url))
     return _books[url]
 
 

@@ -4,25 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Generator, Hashable
-from concurrent import futures
 from typing import Any, NoReturn
 
 from runspan.budget import amounts, lines, waiting
 from runspan.budget.amounts import Amount
-from runspan.budget.books import (
-    NANOS,
-    PATIENCE_SECONDS,
-    Account,
-    Balance,
-    Books,
-    BudgetUse,
-    Denial,
-    Renew,
-    Reserve,
-    Settle,
-)
+from runspan.budget.books import PATIENCE_SECONDS, Books, Errand
 from runspan.budget.ledger import Ledger
 from runspan.budget.limits import RunLimitExceeded
+from runspan.budget.orders import NANOS, Account, Balance, BudgetUse, Denial, Renew, Reserve, Settle
 from runspan.guard import RunspanError
 from runspan.ids import new_trace_id
 
@@ -70,13 +59,13 @@ class Claim:
         accounts, books = list(self._accounts.values()), self._books
         # If the answer is lost, the reservation may have been made all the same.
         self._is_sent, started = books.store.is_remote and not books.is_down, time.monotonic()
-        answer = books.send(Reserve(self._id, accounts, most.tokens, _nanos(most), may_wait))
-        if not answer.done():
+        errand = books.send(Reserve(self._id, accounts, most.tokens, _nanos(most), may_wait))
+        if not errand.is_set:
             try:
-                yield answer, max(0.0, started + PATIENCE_SECONDS - time.monotonic())
+                yield errand, max(0.0, started + PATIENCE_SECONDS - time.monotonic())
             finally:
-                self._is_sent |= not answer.done()
-        denial: Denial | None = self._result_of(answer)
+                self._is_sent |= not errand.is_set
+        denial: Denial | None = self._result_of(errand)
         self._is_sent = denial is None
         if denial is None:
             self._entered, books.holders[self] = Balance(calls=1), Renew(self._id, accounts)
@@ -96,29 +85,28 @@ class Claim:
         total = Balance(1, amount.tokens, _nanos(amount), is_estimate)
         added = Balance(*[now - before for now, before in zip(total, self._entered, strict=True)])
         self._entered = total
-        answer = self._send(added)
+        errand = self._send(added)
         # A process may be frozen or killed as soon as its call is over.
-        if is_last and not (answer.done() or self._books.is_down or waiting.current_task()):
-            futures.wait([answer], PATIENCE_SECONDS)
+        if is_last and not (errand.is_set or self._books.is_down or waiting.current_task()):
+            errand.wait(PATIENCE_SECONDS)
 
     def take_back(self) -> None:
         if self._is_sent:
             self._send(Balance(calls=-1), if_held=True)
 
-    def _send(self, added: Balance, *, if_held: bool = False) -> futures.Future[Any]:
+    def _send(self, added: Balance, *, if_held: bool = False) -> Errand:
         self._books.holders.pop(self, None)
         self._settlements += 1
         once, accounts = f"{self._id}.{self._settlements}", list(self._accounts.values())
-        answer = self._books.send(Settle(self._id, accounts, added, once, if_held))
+        errand = self._books.send(Settle(self._id, accounts, added, once, if_held))
         for cap in self.caps:
             lines.wake(cap)
-        return answer
+        return errand
 
-    def _result_of(self, answer: futures.Future[Any]) -> Any:
+    def _result_of(self, errand: Errand) -> Any:
         try:
-            return answer.result(0)
-        except (RunspanError, TimeoutError) as error:
-            cause = str(error) or "it does not answer"
+            return errand.result()
+        except RunspanError as cause:
             account = next(iter(self._accounts.values()))
             message = f"budget {account.key!r} cannot be checked, since its store failed: {cause}"
             self._refuse(account, RunLimitExceeded(message, "budgets"))

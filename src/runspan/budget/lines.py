@@ -3,10 +3,10 @@
 import itertools
 from bisect import bisect_left
 from collections.abc import Hashable
-from concurrent.futures import Future
 
 from runspan import process
 from runspan.budget.ledger import lock
+from runspan.budget.waiting import Signal
 
 _lines: dict[Hashable, list[tuple[int, "Place"]]] = {}
 _numbers = itertools.count()
@@ -19,20 +19,19 @@ class Place:
 
     def __init__(self) -> None:
         self._number = next(_numbers)
-        self._alarm: Future[None] | None = None
+        self._alarm: Signal | None = None
 
     def is_behind(self, cap: Hashable) -> bool:
         return bool(line := _lines.get(cap)) and line[0][0] < self._number  # type: ignore[index]
 
-    def stand(self, cap: Hashable) -> Future[None]:
+    def stand(self, cap: Hashable) -> Signal:
         """Returns what tells it to try again."""
         with lock:
             if cap != self._cap:
                 self.leave()
                 line, self._cap = _lines.setdefault(cap, []), cap
                 line.insert(bisect_left(line, (self._number,)), (self._number, self))
-            alarm: Future[None] = Future()
-            self._alarm = alarm
+            self._alarm = alarm = Signal()
         return alarm
 
     def leave(self) -> None:
@@ -52,7 +51,7 @@ def wake(cap: Hashable) -> None:
             for _, place in _lines.get(cap, ())[:1]:
                 alarm, place._alarm = place._alarm, None
                 if alarm is not None:
-                    alarm.set_result(None)
+                    alarm.set()
 
 
 process.around_fork(child=_lines.clear)

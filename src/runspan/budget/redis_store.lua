@@ -1,4 +1,4 @@
--- Carries out the orders of books.py. Each account has two keys: a hash of its balance, and a
+-- Carries out the orders of orders.py. Each account has two keys: a hash of its balance, and a
 -- sorted set of its reservations by when they lapse. The hash also has what each one set aside.
 local lease, kept, remembered = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local now = tonumber(redis.call('TIME')[1])

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from runspan.budget.books import (
+from runspan.budget.orders import (
     KEPT_SECONDS,
     LEASE_SECONDS,
     Account,

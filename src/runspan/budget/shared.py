@@ -11,7 +11,8 @@ from typing import Literal
 
 from runspan.budget import books as stores
 from runspan.budget.amounts import check_amounts
-from runspan.budget.books import NANOS, Account, Books, BudgetUse
+from runspan.budget.books import Books
+from runspan.budget.orders import NANOS, Account, BudgetUse
 
 MAX_KEY_LEN = 512
 _PERIODS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "month": "%Y-%m"}
@@ -54,7 +55,11 @@ class Budget:
 
     def account(self) -> Account:
         """Its account for the period that is running."""
-        period, resets_at = _period(self.per, int(time.time()) // 3600)
+        return self._account_in(int(time.time()) // 3600)
+
+    @lru_cache(maxsize=1024)  # noqa: B019 (a budget is a few plain values)
+    def _account_in(self, hour: int) -> Account:
+        period, resets_at = _period(self.per, hour)
         cost = self.max_cost_usd
         limits = (self.max_llm_calls, self.max_tokens, cost and float(cost) * NANOS)
         caps = [None if cap is None or cap >= _MOST else math.ceil(round(cap, 3)) for cap in limits]
@@ -63,7 +68,6 @@ class Budget:
         return Account(f"{period}/{key}", resets_at, *caps)
 
 
-@lru_cache(maxsize=8)
 def _period(per: str | None, hour: int) -> tuple[str, int | None]:
     """The name of the period that an hour since 1970 is in, and when that ends."""
     if per is None:

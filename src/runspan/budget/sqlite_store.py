@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from runspan.batching import TryAgain
-from runspan.budget.books import (
+from runspan.budget.orders import (
     KEPT_SECONDS,
     LEASE_SECONDS,
     Account,

@@ -2,15 +2,38 @@
 
 import sys
 import threading
-from collections.abc import Generator, Iterator
-from concurrent import futures
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any
-
-Turns = Generator[tuple[futures.Future[Any], float], None, None]
-"""Each item asks for a pause, until its future is done or its seconds have passed."""
+from functools import partial
 
 _driving = threading.local()
+
+
+class Signal:
+    """Set once, from any thread, for one thread or task that may be waiting."""
+
+    is_set = False
+    _wake: Callable[[], object] | None = None
+
+    def set(self) -> None:
+        self.is_set = True
+        if (wake := self._wake) is not None:
+            with suppress(RuntimeError):  # the waiter's event loop has closed
+                wake()
+
+    def when_set(self, wake: Callable[[], object]) -> None:
+        self._wake = wake
+        if self.is_set:
+            wake()
+
+    def wait(self, seconds: float | None) -> None:
+        if not self.is_set:
+            self.when_set((done := threading.Event()).set)
+            done.wait(seconds)
+
+
+Turns = Generator[tuple[Signal, float], None, None]
+"""Each item asks for a pause, until its signal is set or its seconds have passed."""
 
 
 def current_task() -> object:
@@ -37,28 +60,23 @@ def never_suspending() -> Iterator[None]:
 
 def block(turns: Turns) -> None:
     with closing(turns):
-        for future, seconds in turns:
-            futures.wait([future], seconds)
+        for signal, seconds in turns:
+            signal.wait(seconds)
 
 
 async def suspend(turns: Turns) -> None:
     if (task := current_task()) is None:
         return block(turns)
     with closing(turns):
-        for future, seconds in turns:
+        for signal, seconds in turns:
             pause = _on_trio if type(task).__module__.startswith("trio") else _on_asyncio
-            await pause(future, seconds)
+            await pause(signal, seconds)
 
 
-async def _on_asyncio(future: futures.Future[Any], seconds: float) -> None:
+async def _on_asyncio(signal: Signal, seconds: float) -> None:
     asyncio = sys.modules["asyncio"]
     loop, done = asyncio.get_running_loop(), asyncio.Event()
-
-    def wake(_: object) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(done.set)
-
-    future.add_done_callback(wake)
+    signal.when_set(partial(loop.call_soon_threadsafe, done.set))
     timer = loop.call_later(seconds, done.set)
     try:
         await done.wait()
@@ -66,14 +84,9 @@ async def _on_asyncio(future: futures.Future[Any], seconds: float) -> None:
         timer.cancel()
 
 
-async def _on_trio(future: futures.Future[Any], seconds: float) -> None:
+async def _on_trio(signal: Signal, seconds: float) -> None:
     trio = sys.modules["trio"]
     token, done = trio.lowlevel.current_trio_token(), trio.Event()
-
-    def wake(_: object) -> None:
-        with suppress(trio.RunFinishedError):
-            token.run_sync_soon(done.set)
-
-    future.add_done_callback(wake)
+    signal.when_set(partial(token.run_sync_soon, done.set))
     with trio.move_on_after(seconds):
         await done.wait()

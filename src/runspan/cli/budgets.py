@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from runspan.budget import books
-from runspan.budget.books import NANOS, Account, Balance, BudgetUse, Read
+from runspan.budget.orders import NANOS, Account, Balance, BudgetUse, Read
 from runspan.cli import reading
 from runspan.devtools import wording
 from runspan.devtools.masking import mask_name
