@@ -1,5 +1,6 @@
 """One file for each agent framework."""
 
+from runspan.instrumentation.frameworks import listed_crew, listed_hooks, listed_spans
 from runspan.instrumentation.patching import Integration
 
 
@@ -16,6 +17,9 @@ def _framework(name: str, trigger: str, source: str, **parts: str) -> list[Integ
 
 
 FRAMEWORKS = (
+    *listed_crew.LISTED,
+    *listed_hooks.LISTED,
+    *listed_spans.LISTED,
     *_framework("agentmaker", "agentmaker", "agentmaker", RAG="agentmaker.rag.retriever"),
     *_framework(
         "langchain",

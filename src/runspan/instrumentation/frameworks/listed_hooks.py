@@ -1,0 +1,3 @@
+from runspan.instrumentation.patching import Integration
+
+LISTED: list[Integration] = []
