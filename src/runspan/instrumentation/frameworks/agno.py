@@ -1,0 +1,200 @@
+"""Agno: agents, teams, workflows and their steps, tools and knowledge.
+
+Methods are wrapped and no hook is added: hooks belong to one agent, and are stored with it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from runspan import conventions as names
+from runspan.instrumentation.driver import adapting, catching, layers
+from runspan.instrumentation.frameworks.outcomes import following, note_invalid_call
+from runspan.instrumentation.frameworks.steps import (
+    framework_step,
+    in_framework,
+    is_frameworks,
+    source_of,
+    stage,
+)
+from runspan.instrumentation.patching import Patch
+from runspan.recording.context import Frame, current_frame
+from runspan.recording.free_steps import update
+from runspan.recording.runs import RunOptions, RunStep
+from runspan.recording.step import Reader, Step
+from runspan.recording.tools import ToolCall
+from runspan.spans import parsed
+from runspan.usage.tokens import as_dict
+
+_MAX_PIECES = 20_000
+_EVENTS = {"Agent": "Run", "Team": "TeamRun", "Workflow": "Workflow"}  # how their names begin
+
+
+@dataclass
+class _Source:
+    owner: Any
+    """The agent, team or workflow, or the call of a tool."""
+    kind: str = ""
+    pieces: list[str] = field(default_factory=list)
+    """The text that it has streamed."""
+
+    def add(self, piece: object) -> None:
+        if isinstance(piece, str) and len(self.pieces) < _MAX_PIECES:
+            self.pieces.append(piece)
+
+
+def _step_of(owner: Any) -> Any:
+    source = source_of(frame := current_frame())
+    return frame if isinstance(source, _Source) and source.owner is owner else None
+
+
+def _query(given: Any) -> Any:
+    given = given[-1] if isinstance(given, list) and given else given
+    message = given if isinstance(given, dict) else getattr(given, "__dict__", {})
+    if "role" in message:
+        return message.get("content") if message["role"] == "user" else None
+    return given
+
+
+def _conclude(run: RunStep, outcome: str, content: Any) -> None:
+    """Agno raises nothing for a run that fails, is cancelled or awaits a person."""
+    if outcome == "error":
+        run.fail("RunError", str(content or ""))
+    elif outcome in ("paused", "cancelled"):
+        run.attributes[names.STATUS] = names.INTERRUPTED
+    elif outcome == "completed":
+        run.set_reply(content)
+
+
+def _read_output(run: RunStep, output: Any) -> None:
+    if (status := getattr(output, "status", None)) is not None:
+        _conclude(run, getattr(status, "value", status).lower(), output.content)
+    elif run.source.pieces and run.span is not None and run.span.error is None:
+        run.set_reply("".join(run.source.pieces))
+
+
+def _read_event(run: RunStep, event: Any) -> None:
+    source, content = run.source, getattr(event, "content", None)
+    name, own = getattr(event, "event", ""), _EVENTS[source.kind]
+    # The events of members and steps pass through here too.
+    if name.startswith(own) and getattr(event, f"{source.kind.lower()}_id") == source.owner.id:
+        outcome = name.removeprefix(own).lower()
+        if outcome == "content" and isinstance(content, str | None):
+            source.add(content)
+        elif outcome in ("content", "completed"):  # a structured answer comes whole
+            source.pieces.clear()
+            run.set_reply(content)
+        else:
+            _conclude(run, outcome, content or getattr(event, "error", None))
+
+
+@adapting
+def _following_run(result: Any, owner: Any, /, *_: Any, **__: Any) -> Any:
+    return following(run, result) if (run := _step_of(owner)) else result
+
+
+def _runs(module: str, kind: str) -> list[Patch]:
+    def patch(method: str) -> Patch:
+        @framework_step(Reader(_read_output, _read_event))
+        def begin(frame: Frame | None, owner: Any, /, *args: Any, **named: Any) -> RunStep:
+            asked = args[0] if args and "continue" not in method else named.get("input")
+            options = RunOptions(owner.name or kind, query=_query(asked))
+            if not is_frameworks(frame):  # a team hands its own to its members
+                options.conversation_id = named.get("session_id")
+            run = RunStep(options, frame)
+            run.source = _Source(owner, kind)
+            return run
+
+        return Patch(module, f"{kind}.{method}", layers(begin, _following_run))
+
+    return [*map(patch, ("run", "arun", "continue_run", "acontinue_run"))]
+
+
+@in_framework
+def _noting_session(run: Step, _: Any, /, *__: Any, **named: Any) -> None:
+    """Agno makes up a session for a run that is given none, so one from outside outranks it."""
+    if isinstance(run, RunStep) and isinstance(run.source, _Source) and run.records:
+        for key, given in ((names.CONVERSATION_ID, "session_id"), (names.USER_ID, "user_id")):
+            if (value := named.get(given)) is not None:
+                run.attributes[key] = run.run.attributes.setdefault(key, run.cleaner.name(value))
+
+
+def _read_result(call: ToolCall, outcome: Any) -> None:
+    if outcome is None:
+        call.set_outcome("".join(call.source.pieces))
+    elif outcome.status != "success":
+        call.set_outcome(outcome.error, names.ERROR)
+    elif not call.streaming:
+        is_rich = type(outcome.result).__name__ == "ToolResult"
+        call.set_outcome(outcome.result.content if is_rich else outcome.result)
+
+
+def _read_piece(call: ToolCall, piece: Any) -> None:
+    """A member's events hold its prompts. Only their text is the tool's result."""
+    if not hasattr(piece, "event"):
+        call.source.add(str(piece))
+    elif piece.event in ("RunContent", "TeamRunContent", "WorkflowCompleted"):
+        call.source.add(piece.content)
+
+
+@framework_step(Reader(_read_result, _read_piece))
+def _tool(frame: Frame | None, asked: Any, /) -> ToolCall | None:
+    name, arguments = asked.function.name, asked.arguments or {}
+    if call := ToolCall.begin(frame, name, arguments, "agno", asked.call_id):
+        call.source = _Source(asked)
+    return call
+
+
+@adapting
+def _following_tool(outcome: Any, asked: Any, /) -> Any:
+    """A team delegates by a tool that is a generator, which runs only as the team reads it."""
+    if (call := _step_of(asked)) and (
+        result := following(call, outcome.result)
+    ) is not outcome.result:
+        outcome.result = asked.result = result
+    return outcome
+
+
+@adapting
+def _noting_invalid_call(found: Any, asked: Any, /, *_: Any, **__: Any) -> Any:
+    if found is None or found.error is not None:
+        function, answer = as_dict(asked.get("function")), found.error if found else "no such tool"
+        note_invalid_call(function.get("name"), parsed(function.get("arguments")), answer)
+    return found
+
+
+def _read_step(step: Step, output: Any) -> None:
+    if type(output).__name__ == "StepOutput" and not output.success:
+        update(step, {"status": names.ERROR, "message": output.error})
+
+
+@framework_step(Reader(_read_step, _read_step))
+def _workflow_step(frame: Frame | None, step: Any, /, *_: Any, **__: Any) -> Step | None:
+    return stage(frame, "workflow_step", name=step.name)
+
+
+@framework_step(Reader(lambda step, documents: update(step, {"hits": len(documents)})))
+def _search(frame: Frame | None, knowledge: Any, /, query: Any, *_: Any, **__: Any) -> Step | None:
+    return stage(frame, "rag_retrieve", query=query, retriever=knowledge.name or "Knowledge")
+
+
+# Where Agno has caught an error, to retry it or to tell the model, it logs it first.
+PATCHES = [
+    *_runs("agno.agent.agent", "Agent"),
+    Patch("agno.agent._run", "log_warning", catching),
+    Patch("agno.run.base", "RunContext.__init__", _noting_session),
+    Patch("agno.exceptions", "ModelProviderError.__init__", catching),
+    Patch("agno.models.base", "get_function_call_for_tool_call", _noting_invalid_call),
+    Patch("agno.tools.function", "FunctionCall.execute", layers(_tool, _following_tool)),
+    Patch("agno.tools.function", "FunctionCall.aexecute", layers(_tool, _following_tool)),
+    Patch("agno.tools.function", "log_exception", catching),
+]
+TEAMS = [*_runs("agno.team.team", "Team"), Patch("agno.team._run", "log_warning", catching)]
+WORKFLOWS = [
+    *_runs("agno.workflow.workflow", "Workflow"),
+    *[
+        Patch("agno.workflow.step", f"Step.{method}", _workflow_step)
+        for method in ("execute", "aexecute", "execute_stream", "aexecute_stream")
+    ],
+    Patch("agno.workflow.step", "log_warning", catching),
+]
+KNOWLEDGE = [Patch("agno.knowledge.knowledge", f"Knowledge.{a}search", _search) for a in ("", "a")]

@@ -1,0 +1,13 @@
+"""instructor, which would retry a refusal and wrap it in an error of its own. It has no spans."""
+
+from runspan.instrumentation.driver import as_boundary, catching
+from runspan.instrumentation.patching import Patch
+
+PATCHES = [
+    *[
+        Patch(f"instructor.v2.core.{module}", f"retry_{way}_v2", as_boundary())
+        for module in ("patch", "retry")  # the first has imported them by name
+        for way in ("sync", "async")
+    ],
+    Patch("tenacity", "RetryCallState.set_exception", catching),
+]

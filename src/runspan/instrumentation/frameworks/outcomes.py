@@ -1,0 +1,49 @@
+"""For frameworks whose functions return a stream, or answer a bad tool call by themselves."""
+
+import inspect
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from runspan import conventions as names
+from runspan.recording.context import current_frame, pipeline_for
+from runspan.recording.free_steps import record_event
+from runspan.recording.step import Step
+from runspan.recording.wrapping import first_step, traced
+
+
+def following(step: Step, result: Any) -> Any:
+    """`result`, or if it is a generator, one that runs in `step` and ends it."""
+
+    def items() -> Iterator[Any]:
+        return (yield from result)  # type: ignore[no-any-return]
+
+    async def async_items() -> AsyncIterator[Any]:
+        try:
+            yield await first_step(result)
+            async for item in result:
+                yield item
+        except StopAsyncIteration:
+            pass
+        finally:
+            await result.aclose()
+
+    def begin(*_: Any) -> Step:
+        never_read.detach()
+        return step
+
+    if not (inspect.isgenerator(result) or inspect.isasyncgen(result)):
+        return result
+    source: Any = items if inspect.isgenerator(result) else async_items
+    stream = traced(source, begin, even_when_idle=True)()
+    stream.__name__, stream.__qualname__ = result.__name__, result.__qualname__
+    never_read = weakref.finalize(stream, step.end_quietly, None, True, 0)
+    never_read.atexit, step.streaming = False, True
+    return stream
+
+
+def note_invalid_call(tool: object, arguments: object, answer: object) -> None:
+    """The model asked for an unknown tool, or gave arguments that do not fit, so nothing ran."""
+    event = {"type": names.TOOL_CALL, "tool": tool, "params": arguments}
+    event |= {"status": "invalid_args", "result": answer}
+    record_event(event, frame := current_frame(), pipeline_for(frame))
