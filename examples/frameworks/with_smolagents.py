@@ -1,6 +1,6 @@
 """A smolagents agent that writes code, under a budget. Then run `runspan show`."""
 
-from smolagents import CodeAgent, LogLevel, OpenAIModel, tool
+from smolagents import REMOVE_PARAMETER, CodeAgent, LogLevel, OpenAIModel, tool
 
 import runspan
 
@@ -17,7 +17,7 @@ def weather(city: str) -> str:
     return f"Sunny in {city}"
 
 
-model = OpenAIModel("gpt-6-luna")
+model = OpenAIModel("gpt-6-luna", stop=REMOVE_PARAMETER)  # smolagents omits it only up to GPT-5
 agent = CodeAgent([weather], model, name="forecaster", verbosity_level=LogLevel.ERROR)
 with runspan.run("request", limits=runspan.RunLimits(max_cost_usd=0.01)) as run:
     print(agent.run("What is the weather in Oslo?"))

@@ -3,21 +3,25 @@
 Methods are wrapped and no hook is added: hooks belong to one agent, and are stored with it.
 """
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import adapting, catching, layers
-from runspan.instrumentation.frameworks.outcomes import following, note_invalid_call
+from runspan.instrumentation.frameworks.outcomes import (
+    Streamer,
+    following,
+    not_for_refusals,
+    note_invalid_call,
+    step_of,
+)
 from runspan.instrumentation.frameworks.steps import (
     framework_step,
     in_framework,
     is_frameworks,
-    source_of,
     stage,
 )
 from runspan.instrumentation.patching import Patch
-from runspan.recording.context import Frame, current_frame
+from runspan.recording.context import Frame
 from runspan.recording.free_steps import update
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
@@ -25,29 +29,14 @@ from runspan.recording.tools import ToolCall
 from runspan.spans import parsed
 from runspan.usage.tokens import as_dict
 
-_MAX_PIECES = 20_000
+_EXECUTE = ("execute", "aexecute", "execute_stream", "aexecute_stream")
+_IDS = {"Agent": "agent_id", "Team": "team_id", "Workflow": "workflow_id"}
 _EVENTS = {"Agent": "Run", "Team": "TeamRun", "Workflow": "Workflow"}  # how their names begin
 
 
-@dataclass
-class _Source:
-    owner: Any
-    """The agent, team or workflow, or the call of a tool."""
-    kind: str = ""
-    pieces: list[str] = field(default_factory=list)
-    """The text that it has streamed."""
-
-    def add(self, piece: object) -> None:
-        if isinstance(piece, str) and len(self.pieces) < _MAX_PIECES:
-            self.pieces.append(piece)
-
-
-def _step_of(owner: Any) -> Any:
-    source = source_of(frame := current_frame())
-    return frame if isinstance(source, _Source) and source.owner is owner else None
-
-
 def _query(given: Any) -> Any:
+    if type(given).__name__.endswith(("RunOutput", "WorkflowExecutionInput")):
+        given = getattr(given.input, "input_content", given.input)
     given = given[-1] if isinstance(given, list) and given else given
     message = given if isinstance(given, dict) else getattr(given, "__dict__", {})
     if "role" in message:
@@ -76,7 +65,12 @@ def _read_event(run: RunStep, event: Any) -> None:
     source, content = run.source, getattr(event, "content", None)
     name, own = getattr(event, "event", ""), _EVENTS[source.kind]
     # The events of members and steps pass through here too.
-    if name.startswith(own) and getattr(event, f"{source.kind.lower()}_id") == source.owner.id:
+    if getattr(event, _IDS[source.kind], None) != source.owner.id:
+        return
+    if type(event).__name__.endswith("RunOutput"):  # a workflow reads no further than this
+        _read_output(run, event)
+        run.end()
+    elif name.startswith(own):
         outcome = name.removeprefix(own).lower()
         if outcome == "content" and isinstance(content, str | None):
             source.add(content)
@@ -89,30 +83,34 @@ def _read_event(run: RunStep, event: Any) -> None:
 
 @adapting
 def _following_run(result: Any, owner: Any, /, *_: Any, **__: Any) -> Any:
-    return following(run, result) if (run := _step_of(owner)) else result
+    return following(run, result) if (run := step_of(owner)) else result
 
 
-def _runs(module: str, kind: str) -> list[Patch]:
-    def patch(method: str) -> Patch:
-        @framework_step(Reader(_read_output, _read_event))
-        def begin(frame: Frame | None, owner: Any, /, *args: Any, **named: Any) -> RunStep:
-            asked = args[0] if args and "continue" not in method else named.get("input")
-            options = RunOptions(owner.name or kind, query=_query(asked))
-            if not is_frameworks(frame):  # a team hands its own to its members
-                options.conversation_id = named.get("session_id")
-            run = RunStep(options, frame)
-            run.source = _Source(owner, kind)
-            return run
+def _runs(module: str, kind: str, background: tuple[str, str]) -> list[Patch]:
+    """A background run starts once `arun` has returned, in the module and function `background`."""
 
-        return Patch(module, f"{kind}.{method}", layers(begin, _following_run))
+    @framework_step(Reader(_read_output, _read_event))
+    def run(frame: Frame | None, owner: Any, /, *args: Any, **named: Any) -> RunStep | None:
+        if named.get("background") or step_of(owner):
+            return None
+        asked = args[0] if args else named.get("execution_input") or named.get("run_response")
+        options = RunOptions(owner.name or kind, query=_query(named.get("input") or asked))
+        if not is_frameworks(frame):  # a team hands its own to its members
+            options.conversation_id = named.get("session_id")
+        (step := RunStep(options, frame)).source = Streamer(owner, kind)
+        return step
 
-    return [*map(patch, ("run", "arun", "continue_run", "acontinue_run"))]
+    methods, wrap = ("run", "arun", "continue_run", "acontinue_run"), layers(run, _following_run)
+    return [
+        *[Patch(module, f"{kind}.{method}", wrap) for method in methods],
+        *[Patch(background[0], background[1] + way, run) for way in ("", "_stream")],
+    ]
 
 
 @in_framework
 def _noting_session(run: Step, _: Any, /, *__: Any, **named: Any) -> None:
     """Agno makes up a session for a run that is given none, so one from outside outranks it."""
-    if isinstance(run, RunStep) and isinstance(run.source, _Source) and run.records:
+    if isinstance(run, RunStep) and isinstance(run.source, Streamer) and run.records:
         for key, given in ((names.CONVERSATION_ID, "session_id"), (names.USER_ID, "user_id")):
             if (value := named.get(given)) is not None:
                 run.attributes[key] = run.run.attributes.setdefault(key, run.cleaner.name(value))
@@ -140,14 +138,14 @@ def _read_piece(call: ToolCall, piece: Any) -> None:
 def _tool(frame: Frame | None, asked: Any, /) -> ToolCall | None:
     name, arguments = asked.function.name, asked.arguments or {}
     if call := ToolCall.begin(frame, name, arguments, "agno", asked.call_id):
-        call.source = _Source(asked)
+        call.source = Streamer(asked)
     return call
 
 
 @adapting
 def _following_tool(outcome: Any, asked: Any, /) -> Any:
     """A team delegates by a tool that is a generator, which runs only as the team reads it."""
-    if (call := _step_of(asked)) and (
+    if (call := step_of(asked)) and (
         result := following(call, outcome.result)
     ) is not outcome.result:
         outcome.result = asked.result = result
@@ -179,22 +177,22 @@ def _search(frame: Frame | None, knowledge: Any, /, query: Any, *_: Any, **__: A
 
 # Where Agno has caught an error, to retry it or to tell the model, it logs it first.
 PATCHES = [
-    *_runs("agno.agent.agent", "Agent"),
+    *_runs("agno.agent.agent", "Agent", ("agno.agent._run", "_arun")),
     Patch("agno.agent._run", "log_warning", catching),
     Patch("agno.run.base", "RunContext.__init__", _noting_session),
-    Patch("agno.exceptions", "ModelProviderError.__init__", catching),
+    Patch("agno.exceptions", "ModelProviderError.__init__", not_for_refusals),
     Patch("agno.models.base", "get_function_call_for_tool_call", _noting_invalid_call),
     Patch("agno.tools.function", "FunctionCall.execute", layers(_tool, _following_tool)),
     Patch("agno.tools.function", "FunctionCall.aexecute", layers(_tool, _following_tool)),
     Patch("agno.tools.function", "log_exception", catching),
 ]
-TEAMS = [*_runs("agno.team.team", "Team"), Patch("agno.team._run", "log_warning", catching)]
+TEAMS = [
+    *_runs("agno.team.team", "Team", ("agno.team._run", "_arun")),
+    Patch("agno.team._run", "log_warning", catching),
+]
 WORKFLOWS = [
-    *_runs("agno.workflow.workflow", "Workflow"),
-    *[
-        Patch("agno.workflow.step", f"Step.{method}", _workflow_step)
-        for method in ("execute", "aexecute", "execute_stream", "aexecute_stream")
-    ],
+    *_runs("agno.workflow.workflow", "Workflow", ("agno.workflow.workflow", "Workflow._aexecute")),
+    *[Patch("agno.workflow.step", f"Step.{method}", _workflow_step) for method in _EXECUTE],
     Patch("agno.workflow.step", "log_warning", catching),
 ]
 KNOWLEDGE = [Patch("agno.knowledge.knowledge", f"Knowledge.{a}search", _search) for a in ("", "a")]

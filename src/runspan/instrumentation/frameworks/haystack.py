@@ -135,7 +135,8 @@ _tool_step = framework_step(Reader(_read_result))
 
 @_tool_step
 def _async_tool(frame: Frame | None, tool: Any, /, **given: Any) -> ToolCall | None:
-    return tool.async_function and _begin_tool(frame, tool, **given)  # type: ignore[no-any-return]
+    """A tool with no async function is handed on to `invoke`."""
+    return _begin_tool(frame, tool, **given) if tool.async_function else None
 
 
 @in_framework

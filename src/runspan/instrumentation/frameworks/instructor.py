@@ -5,9 +5,9 @@ from runspan.instrumentation.patching import Patch
 
 PATCHES = [
     *[
-        Patch(f"instructor.v2.core.{module}", f"retry_{way}_v2", as_boundary())
+        Patch(f"instructor.v2.core.{module}", function, as_boundary())
         for module in ("patch", "retry")  # the first has imported them by name
-        for way in ("sync", "async")
+        for function in ("retry_sync_v2", "retry_async_v2")
     ],
     Patch("tenacity", "RetryCallState.set_exception", catching),
 ]

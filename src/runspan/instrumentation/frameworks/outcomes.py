@@ -1,15 +1,40 @@
-"""For frameworks whose functions return a stream, or answer a bad tool call by themselves."""
+"""For frameworks that return streams, wrap errors, or answer a bad tool call by themselves."""
 
+import functools
 import inspect
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from runspan import conventions as names
+from runspan.instrumentation.driver import catching
+from runspan.instrumentation.frameworks.steps import source_of
 from runspan.recording.context import current_frame, pipeline_for
 from runspan.recording.free_steps import record_event
 from runspan.recording.step import Step
 from runspan.recording.wrapping import first_step, traced
+
+_MAX_PIECES = 20_000
+
+
+@dataclass
+class Streamer:
+    """The source of a step: the framework's object, and the text that it has streamed."""
+
+    owner: Any
+    kind: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    def add(self, piece: object) -> None:
+        if isinstance(piece, str) and len(self.pieces) < _MAX_PIECES:
+            self.pieces.append(piece)
+
+
+def step_of(owner: Any) -> Any:
+    """The current step, if its source is the `Streamer` of `owner`."""
+    source = source_of(frame := current_frame())
+    return frame if isinstance(source, Streamer) and source.owner is owner else None
 
 
 def following(step: Step, result: Any) -> Any:
@@ -40,6 +65,18 @@ def following(step: Step, result: Any) -> Any:
     never_read = weakref.finalize(stream, step.end_quietly, None, True, 0)
     never_read.atexit, step.streaming = False, True
     return stream
+
+
+def not_for_refusals(initialise: Any) -> Any:
+    """For the `__init__` of an error in which a framework wraps whichever one it is handling."""
+    raise_refusal = catching(lambda: None)
+
+    @functools.wraps(initialise)
+    def checked(*args: Any, **kwargs: Any) -> None:
+        raise_refusal()
+        initialise(*args, **kwargs)
+
+    return checked
 
 
 def note_invalid_call(tool: object, arguments: object, answer: object) -> None:

@@ -8,7 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from runspan.instrumentation.driver import adapting, around, as_boundary, catching, layers
-from runspan.instrumentation.frameworks.outcomes import following, note_invalid_call
+from runspan.instrumentation.frameworks.outcomes import (
+    following,
+    not_for_refusals,
+    note_invalid_call,
+)
 from runspan.instrumentation.frameworks.steps import (
     framework_step,
     is_frameworks,
@@ -18,7 +22,7 @@ from runspan.instrumentation.frameworks.steps import (
 )
 from runspan.instrumentation.patching import Patch, Wrap
 from runspan.recording.billing import Vantage
-from runspan.recording.context import Frame, current_frame
+from runspan.recording.context import Frame, current_frame, innermost
 from runspan.recording.model_call import ModelCall
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
@@ -61,9 +65,11 @@ def _tool(
     frame: Frame | None, tool: Any, /, *args: Any, sanitize_inputs_outputs: Any = None, **named: Any
 ) -> ToolCall | None:
     if tool.name == "final_answer":  # that is the run's reply, which no limit on tools may refuse
+        if isinstance(theirs := innermost(frame), Step) and theirs.is_foreign:
+            theirs.is_counted = True  # nor is another tracer's span of it to count
         return None
     if len(args) == 1 and isinstance(args[0], dict) and args[0].keys() <= tool.inputs.keys():
-        args, named = (), args[0] | named
+        named, args = args[0] | named, ()
     arguments = dict(zip(tool.inputs, args, strict=False)) | named
     return ToolCall.begin(frame, tool.name, arguments, "smolagents")
 
@@ -110,7 +116,7 @@ PATCHES = [
     Patch("smolagents.tools", "PipelineTool.__call__", _tool),
     Patch("smolagents.local_python_executor", "LocalPythonExecutor.__call__", _code),
     Patch("smolagents.remote_executors", "RemotePythonExecutor.__call__", _code),
-    Patch("smolagents.utils", "AgentError.__init__", catching),
+    Patch("smolagents.utils", "AgentError.__init__", not_for_refusals),
     # Any error with "429" in its text is retried after a minute, and a refusal quotes numbers.
     Patch("smolagents.utils", "Retrying.__call__", as_boundary()),
     Patch(_MODELS, "is_rate_limit_error", catching),
