@@ -102,7 +102,7 @@ def repair() -> None:
     for (owner, name, patch), seen in list(_sites.items()) if _wanted else ():
         if owner.__dict__.get(name) is not seen:
             try:
-                _cover(owner, name, patch)
+                cover(owner, name, patch)
             except Exception as error:
                 contain(f"instrumenting {patch.target}", error)
             _rebind()
@@ -137,7 +137,7 @@ def _apply(integration: Integration, _module: ModuleType | None = None) -> None:
         *path, name = patch.target.split(".")
         try:
             module = sys.modules.get(patch.module) or import_module(patch.module)
-            _cover(functools.reduce(getattr, path, module), name, patch)
+            cover(functools.reduce(getattr, path, module), name, patch)
             done.append(patch.target)
         except (ImportError, AttributeError):
             absent += [patch.target] * _should_have(integration, patch)
@@ -169,7 +169,7 @@ def _should_have(integration: Integration, patch: Patch) -> bool:
     return since <= installed < until
 
 
-def _cover(owner: Any, name: str, patch: Patch) -> None:
+def cover(owner: Any, name: str, patch: Patch) -> None:
     """See that calls of the attribute pass through our wrapper, once."""
     with _lock:
         top = inspect.getattr_static(owner, name)
@@ -185,7 +185,7 @@ def _cover(owner: Any, name: str, patch: Patch) -> None:
         # A tracer that wrapped the method on a subclass holds the original, and so would hide us.
         for subclass in _subclasses(owner) if isinstance(owner, type) else ():
             if name in vars(subclass) and _layers(vars(subclass)[name])[-1] is layers[-1]:
-                _cover(subclass, name, patch)
+                cover(subclass, name, patch)
 
 
 def _proxy(function: Any, patch: Patch) -> Any:

@@ -30,6 +30,7 @@ MAX_OPEN_STEPS = 100_000
 _STOPPED_BY_SIGNAL = (130, 143)  # the usual exit statuses after SIGINT and SIGTERM
 # What LangGraph and Pydantic AI raise to pause a run, and LangGraph to hand over to a parent graph.
 _PAUSES = {"GraphBubbleUp", "CallDeferred", "ApprovalRequired"}
+_PAUSES |= {"BreakpointException", "ToolInputRequired", "RunCancelledException"}  # Haystack, Agno
 _HANDOVER = "ParentCommand"
 _DEFAULT_CLEANER = Cleaner()
 _open_steps: dict["Step", None] = {}
@@ -301,6 +302,8 @@ def is_interruption(error: BaseException) -> bool:
         return all(map(is_interruption, error.exceptions))
     if isinstance(error, SystemExit):
         return not error.code or error.code in _STOPPED_BY_SIGNAL
+    if type(error) is RuntimeError and error.args == ("generator ignored GeneratorExit",):
+        return True  # it was being closed; smolagents yields in a `finally`
     is_pause = any(kind.__name__ in _PAUSES for kind in type(error).__mro__)
     return is_pause or not isinstance(error, Exception)
 
