@@ -16,6 +16,7 @@ _NAMESPACES = tuple(prefix for dialect in _DIALECTS for prefix in dialect.namesp
 _OPERATIONS = {*names.MODEL_OPERATIONS, names.EXECUTE_TOOL, names.INVOKE_AGENT, "invoke_workflow"}
 
 USAGE_PREFIXES = tuple(prefix for dialect in _DIALECTS for prefix in dialect.usage)
+ON_BY_DEFAULT = gen_ai.ON_BY_DEFAULT
 
 
 def is_genai(attributes: Iterable[str]) -> bool:

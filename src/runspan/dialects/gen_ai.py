@@ -6,6 +6,8 @@ from runspan.spans import Attributes
 
 _OPERATIONS = {"completion": names.TEXT_COMPLETION, "embedding": names.EMBEDDINGS}  # OpenLLMetry's
 _SIGNS_OF_A_REQUEST = ("gen_ai.system", names.INPUT_TOKENS, names.RESPONSE_MODEL)
+ON_BY_DEFAULT = ("strands", "agent_framework", "gcp.vertex.agent")
+"""The tracers of the frameworks that make spans without being asked to."""
 
 
 def _translate(attributes: Attributes) -> Attributes:
@@ -37,5 +39,5 @@ DIALECT = Dialect(
         "operation.cost": names.COST_USD,
     },
     translate=_translate,
-    scopes=("pydantic-ai", "strands", "agent_framework", "gcp.vertex.agent"),
+    scopes=("pydantic-ai", *ON_BY_DEFAULT),
 )

@@ -21,6 +21,7 @@ from runspan.recording.open_span import OpenSpan, route_under
 from runspan.recording.run_state import RunState
 from runspan.recording.runs import RunStep
 from runspan.recording.step import Step
+from runspan.recording.tools import ToolCall
 from runspan.redaction.spans import clean_span
 from runspan.spans import Attributes, Span
 from runspan.usage.catalogue import provider_named
@@ -76,6 +77,11 @@ class ForeignStep(Step):
     """The call that this span repeats."""
     _informs_layer = False
     """It has the counts of a call that a layer of ours around it owns."""
+    _is_spare = False
+    """A framework has made it unasked, within a step of ours, and no provider has it.
+
+    It is no parent, and is kept only if it turns out to be a run or call that we did not see.
+    """
     _has_children = _is_run = _has_totals = False
 
     def __init__(
@@ -100,11 +106,15 @@ class ForeignStep(Step):
             if ids is not None and route.visible and route.provider is None:
                 route = self.pipeline.begin_trace()  # the provider was set in the middle of a run
             # Its library could not see our span, which is its parent in our sinks all the same.
-            if above is not None and not (above.route.visible and (parent or ids)):
+            is_seen = above is not None and above.route.visible and (parent or ids)
+            if above is not None and (not is_seen or getattr(outer, "_is_spare", False)):
                 parent = above.context
                 ids = ids and SpanContext(parent.trace_id, ids.span_id, False, ids.trace_flags)
             name = self.cleaner.name(source.name)
             self.start_span(route, name, {}, source.start_time, parent, ids)
+            if self._stands_in and isinstance(base, Step) and base.by_framework:
+                if self._scope.name.startswith(dialects.ON_BY_DEFAULT):
+                    self._is_spare, self.nearest_span = True, above
         self.ids: SpanContext = self.span.context if self.span else ids or context_under(parent)
         self.track()
         foreign_frames[self.ids.span_id] = self
@@ -139,7 +149,7 @@ class ForeignStep(Step):
             self.sighting, sighting.span_id = sighting, self.ids.span_id
             if sighting.operation == names.EXECUTE_TOOL:
                 if (around := self.same_call(sighting)) is None:
-                    self.call = self
+                    self.call, self.nearest_span, self._is_spare = self, self.span, False
                 else:
                     self._owner = around.sighting
 
@@ -151,7 +161,7 @@ class ForeignStep(Step):
     def _become_run(self, given: Attributes) -> None:
         name = self.cleaner.name(given.get(names.AGENT_NAME, self.source.name))
         self.run = run = RunState(f"{self.ids.span_id:016x}", name, self.pipeline, self.run)
-        run.is_foreign = True
+        run.is_foreign, self.nearest_span, self._is_spare = True, self.span, False
         if (conversation := given.get(names.CONVERSATION_ID)) is not None:
             run.attributes.setdefault(names.CONVERSATION_ID, self.cleaner.name(conversation))
         self.attributes |= run.attributes | run.identify(name)
@@ -170,7 +180,7 @@ class ForeignStep(Step):
         source, self.source = self.source, None  # so `_dropped` is never called
         self.end(end_ns=given.end_ns)
         owner, route = self._owner, self.span.route if self.span else None
-        if owner is None or owner.kind == names.EXECUTE_TOOL:
+        if owner is None:
             return None
         if not (owner.refused or (route and owner.provider and owner.provider is route.provider)):
             return None  # its backend has no other span with these tokens
@@ -233,7 +243,19 @@ class ForeignStep(Step):
             self.attributes |= totals if self._has_totals else {}
         if self.outer is None and not (self._has_children or dialects.is_genai(given.attributes)):
             self.owns_span = False  # only its name was like a GenAI span's
-        elif (span := self.span) is not None:
+        elif self._is_spare and (sighting is None or self._owner is not None):
+            self.owns_span = False
+            # It was the current span within the tool, whose own code may have written to it.
+            if isinstance(tool := self.base, ToolCall) and self._owner is tool.sighting:
+                given.attributes.pop(names.COUNTED_BY, None)
+                given.attributes.pop(names.ERROR_TYPE, None)
+                given.error = None
+                self._write(given, tool.span)
+        else:
+            self._write(given, self.span)
+
+    def _write(self, given: Span, span: OpenSpan | None) -> None:
+        if span is not None:
             if not span.pipeline.capture_content:
                 drop_content(given)
             span.written = clean_span(given, self.cleaner, self.known_secrets, MAX_VALUE_LEN)
