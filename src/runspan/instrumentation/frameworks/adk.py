@@ -4,7 +4,11 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import as_boundary, catching
-from runspan.instrumentation.frameworks.async_steps import framework_block, framework_events
+from runspan.instrumentation.frameworks.async_steps import (
+    framework_block,
+    framework_events,
+    whole_once_answered,
+)
 from runspan.instrumentation.frameworks.steps import framework_step, source_of, stage
 from runspan.instrumentation.patching import Patch
 from runspan.recording.context import Frame
@@ -37,7 +41,14 @@ def _read_event(step: Step, event: Any) -> None:
         step.attributes[names.STATUS] = names.INTERRUPTED
 
 
-_step = framework_events(Reader(item=_read_event))
+def _read_ending(step: Step, error: BaseException | None, interrupted: bool) -> None:
+    if error is None and hasattr(step.source, "instruction"):  # an agent with a model
+        whole_once_answered(step, error, interrupted)
+    elif error is not None or interrupted:  # what a member said on the way is no reply
+        step.attributes.pop(names.RUN_REPLY, None)
+
+
+_step = framework_events(Reader(item=_read_event, end=_read_ending))
 
 
 def _begin(frame: Frame | None, agent: Any, message: Any = None, **options: Any) -> RunStep:

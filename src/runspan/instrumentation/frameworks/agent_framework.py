@@ -68,17 +68,17 @@ def _reply(output: Any) -> object:
     messages = as_list(getattr(output, "messages", output))
     if messages and hasattr(messages[-1], "role"):
         return next((each.text for each in reversed(messages) if each.text), None)
-    return getattr(output, "text", output)
+    return getattr(output, "text", output) or None
 
 
 def _read_response(run: RunStep, response: Any) -> None:
     if hasattr(response, "with_pull_context_manager"):
         _Pulls(run, response)
     elif hasattr(response, "get_outputs"):
-        if "PENDING_REQUESTS" in str(response.get_final_state()):
-            run.end(interrupted=True)
-        elif outputs := response.get_outputs():
+        if outputs := response.get_outputs():
             run.set_reply(_last_output(outputs))
+        if response.get_request_info_events():  # it awaits a person
+            run.end(interrupted=True)
     elif getattr(response, "user_input_requests", None):
         run.end(interrupted=True)
     elif response is not None:
@@ -91,9 +91,9 @@ def _last_output(outputs: list[Any]) -> object:
     for each in reversed(outputs):
         if type(each).__name__ != "AgentResponseUpdate" or each.role == "tool":
             break
-        if pieces and each.author_name != pieces[-1].author_name:
+        if each.text and pieces and each.author_name != pieces[-1].author_name:
             break
-        pieces.append(each)
+        pieces += [each] * bool(each.text)
     return "".join(each.text for each in reversed(pieces)) if pieces else _reply(outputs[-1])
 
 

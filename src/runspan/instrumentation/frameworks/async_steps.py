@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
+from runspan import conventions as names
 from runspan.budget.limits import RunStopped
 from runspan.instrumentation.driver import Begin, bounded, layers
 from runspan.instrumentation.frameworks.steps import framework_step
@@ -56,6 +57,12 @@ def framework_events(reader: Reader | None = None) -> Callable[[Begin], Wrap]:
     After a refusal its events are dropped while it unwinds, and then the refusal is raised.
     """
     return lambda begin: layers(framework_step(reader)(begin), _silent_once_refused)
+
+
+def whole_once_answered(run: Step, error: BaseException | None, interrupted: bool) -> None:
+    """A caller that stops reading at the answer has interrupted nothing."""
+    if interrupted and names.RUN_REPLY in run.attributes:
+        del run.attributes[names.STATUS]
 
 
 def _silent_once_refused(original: Any) -> Any:

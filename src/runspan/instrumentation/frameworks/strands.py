@@ -3,8 +3,8 @@
 from typing import Any
 
 from runspan import conventions as names
-from runspan.instrumentation.frameworks.async_steps import framework_events
-from runspan.instrumentation.frameworks.steps import framework_step, stage
+from runspan.instrumentation.frameworks.async_steps import framework_events, whole_once_answered
+from runspan.instrumentation.frameworks.steps import framework_step, source_of, stage
 from runspan.instrumentation.patching import Patch
 from runspan.recording.context import Frame
 from runspan.recording.free_steps import update
@@ -12,6 +12,8 @@ from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import ToolCall
 from runspan.usage.tokens import as_dict, as_list
+
+_REJECTED = "rejected"
 
 
 def _text(content: object) -> str | None:
@@ -56,13 +58,16 @@ def _read_event(run: RunStep, event: Any) -> None:
         run.set_reply(_answer(result))
 
 
-@framework_events(Reader(item=_read_event))
+_run = framework_events(Reader(item=_read_event, end=whole_once_answered))
+
+
+@_run
 def _agent(frame: Frame | None, agent: Any, /, prompt: Any = None, **_: Any) -> RunStep:
     # The public `session_id` is a random one for an agent that has no session.
     return _begin(frame, agent, agent.name, prompt, getattr(agent, "_session_manager", None))
 
 
-@framework_events(Reader(item=_read_event))
+@_run
 def _team(frame: Frame | None, team: Any, /, task: Any, *_: Any, **__: Any) -> RunStep:
     return _begin(frame, team, team.id, task, team.session_manager)
 
@@ -71,18 +76,23 @@ def _read_tool_event(call: ToolCall, event: Any) -> None:
     if "tool_interrupt_event" in event:
         call.set_outcome(None, names.INTERRUPTED)
     elif "tool_cancel_event" in event:  # by a hook
-        call.source = "rejected"
+        call.error_type = _REJECTED
     elif (result := event.get("tool_result")) is not None:
         parts = [each.get("text", each.get("json")) for each in result.get("content", ())]
-        status = names.SUCCESS if result.get("status") != "error" else call.source or names.ERROR
+        failure = _REJECTED if call.error_type == _REJECTED else names.ERROR
+        status = failure if result.get("status") == "error" else names.SUCCESS
         call.set_outcome(parts[0] if len(parts) == 1 else parts, status)
         call.caught = event.exception
 
 
 @framework_events(Reader(lambda *_: None, _read_tool_event))
 def _tool(frame: Frame | None, /, agent: Any, tool_use: Any, *_: Any, **__: Any) -> Step | None:
+    if source_of(frame) is tool_use:
+        return None
     get = tool_use.get
-    return ToolCall.begin(frame, get("name"), get("input"), "strands", get("toolUseId"))
+    if call := ToolCall.begin(frame, get("name"), get("input"), "strands", get("toolUseId")):
+        call.source = tool_use
+    return call
 
 
 @framework_step(Reader(lambda step, found: update(step, {"hits": len(found)})))
@@ -90,10 +100,13 @@ def _memory(frame: Frame | None, _: Any, /, query: Any, *__: Any, **___: Any) ->
     return stage(frame, "memory_search", query=query)
 
 
+_EXECUTOR = "strands.tools.executors._executor"
 AGENTS = [
     Patch("strands.agent.agent", "Agent.stream_async", _agent),  # every way to call one reads this
     # A hook cannot make a step current, and each kind of tool has a `stream` of its own.
-    Patch("strands.tools.executors._executor", "ToolExecutor._stream", _tool),
+    Patch(_EXECUTOR, "ToolExecutor._stream", _tool),
+    # Around its own span, which some versions never end if the tool is refused or cancelled.
+    Patch(_EXECUTOR, "ToolExecutor._stream_with_trace", _tool),
     Patch("strands.memory.memory_manager", "MemoryManager.search", _memory, since="1.45"),
 ]
 TEAMS = [
