@@ -186,6 +186,15 @@ def stay_on_loopback(event, arguments):
         raise OSError(f"{arguments[0]} is not on loopback")
 
 
+def leave_out_adapter(name):
+    """Makes it a framework that runspan knows only by its spans. tests/agents has it adapted."""
+    from runspan.instrumentation import registry
+
+    registry.INTEGRATIONS = [
+        each for each in registry.INTEGRATIONS if not each.name.startswith(name)
+    ]
+
+
 def main(url, peer, *steps):
     sys.addaudithook(stay_on_loopback)
     handler = logging.StreamHandler()
@@ -197,6 +206,8 @@ def main(url, peer, *steps):
     for step in steps:
         if "runspan" in step:
             import runspan
+
+            leave_out_adapter("pydantic-ai")
         match step:
             case "provider":
                 set_provider()
