@@ -145,9 +145,29 @@ def print_findings(console: Console, run: TraceRun) -> None:
         )
 
 
+def _rows(root: Node) -> Iterator[tuple[Node, int, bool]]:
+    """Each node to draw, its depth, and whether it is the last of its siblings.
+
+    Another library's span of an agent or tool that has a row already gives way to its children.
+    """
+    waiting = [(root, 0, True)]
+    while waiting:
+        yield (row := waiting.pop())
+        children, is_last = list(row[0].children), True
+        while children:
+            get = (child := children.pop()).span.attributes.get
+            is_step = get(names.OPERATION) in (names.INVOKE_AGENT, names.EXECUTE_TOOL)
+            if is_step and get(names.COUNTED_BY) and not child.findings:
+                children += child.children
+            else:
+                waiting.append((child, row[1] + 1, is_last))
+                is_last = False
+
+
 def _tree(run: TraceRun, width: int) -> Iterator[list[Piece]]:
     heads = ("time", "tokens", "cost")
-    figures = [_figures(run, node) for node in run.nodes]
+    rows = list(_rows(run.root))
+    figures = [_figures(run, node) for node, *_ in rows]
     sizes = [max(len(row[column]) for row in (heads, *figures)) + 2 for column in range(3)]
     number_size = max(len(str(node.step_index or "#")) for node in run.nodes)
     room = width - number_size - 3 - sum(sizes) - 1
@@ -160,11 +180,10 @@ def _tree(run: TraceRun, width: int) -> Iterator[list[Piece]]:
     head = f"{'#':>{number_size}}   {'step':<{name_size}} {'timeline':<{bar_size}}{columns(heads)}"
     yield [(head, "dim")]
     trunks: list[str] = []
-    for node, numbers in zip(run.nodes, figures, strict=True):
+    for (node, depth, last), numbers in zip(rows, figures, strict=True):
         branch = ""
-        if node.depth and node.parent is not None:
-            last = node is node.parent.children[-1]
-            del trunks[node.depth - 1 :]
+        if depth:
+            del trunks[depth - 1 :]
             branch = "".join(trunks[-_MAX_INDENT:]) + ("└ " if last else "├ ")
             trunks.append("  " if last else "│ ")
         worst = min(node.findings, key=lambda finding: finding.severity, default=None)

@@ -5,6 +5,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from contextlib import suppress
 from types import CoroutineType
 from typing import Any, TypeVar
 
@@ -83,7 +84,12 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
                 item = inner.close() if driver.closing else resume(value)
             if driver.finished:
                 return driver.outcome()
-            call.yielded(item)
+            try:
+                call.yielded(item)
+            except BaseException:  # a refusal that the generator has swallowed
+                with suppress(Exception):
+                    inner.close()
+                raise
             try:
                 resume, value = inner.send, (yield item)
             except BaseException as thrown:
@@ -101,8 +107,13 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
             if driver.finished:
                 driver.outcome()
                 return
-            if call is not None:
-                call.yielded(item)
+            try:
+                if call is not None:
+                    call.yielded(item)
+            except BaseException:
+                with suppress(Exception):
+                    await inner.aclose()
+                raise
             try:
                 resume, value = inner.asend, (yield item)
             except BaseException as thrown:
