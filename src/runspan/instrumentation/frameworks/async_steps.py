@@ -10,9 +10,10 @@ from runspan.budget.limits import RunStopped
 from runspan.instrumentation.driver import Begin, bounded, layers
 from runspan.instrumentation.frameworks.steps import framework_step
 from runspan.instrumentation.patching import Wrap
+from runspan.recording.admission import attempt
 from runspan.recording.context import current_frame, is_idle
 from runspan.recording.step import Reader, Step
-from runspan.recording.wrapping import Running, attempt, first_step
+from runspan.recording.wrapping import Running, first_step
 
 
 def framework_block(reader: Reader) -> Callable[[Begin], Wrap]:
