@@ -1,14 +1,12 @@
 """LangGraph: a run for each graph and subgraph, and a step for each node."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from runspan import conventions as names
-from runspan.instrumentation.driver import adapting, catching
-from runspan.instrumentation.frameworks.steps import (
-    framework_step,
-    source_of,
-    stage,
-)
+from runspan.instrumentation.driver import adapting, catching, observing
+from runspan.instrumentation.frameworks.langchain_chains import conversation_in
+from runspan.instrumentation.frameworks.steps import both, framework_step, source_of, stage
 from runspan.instrumentation.patching import Patch
 from runspan.recording.context import Frame, current_frame, pipeline_for
 from runspan.recording.free_steps import record_event
@@ -19,9 +17,19 @@ from runspan.usage.tokens import as_dict, as_list
 _HIDDEN = "langsmith:hidden"  # LangGraph's tag for its own plumbing, such as __start__
 
 
+@dataclass
+class _Call:
+    """What is kept with one call of a graph."""
+
+    graph: Any
+    reply: str | None = None
+
+
 def _last_text(state: object, roles: tuple[str, ...]) -> str | None:
     """The last message of a state, in any form that LangChain takes, if one of `roles` wrote it."""
-    messages = as_dict(state).get("messages")
+    messages = (
+        state.get("messages") if isinstance(state, dict) else getattr(state, "messages", None)
+    )
     if isinstance(messages, str):
         messages = [messages]
     for last in as_list(messages)[-1:]:
@@ -38,24 +46,28 @@ def _last_text(state: object, roles: tuple[str, ...]) -> str | None:
     return None
 
 
-def _read_reply(run: RunStep, result: Any) -> None:
-    run.set_reply(_last_text(getattr(result, "value", result), ("ai", "assistant")))
+def _note_output(run: RunStep, _manager: Any, /, outputs: Any, **_: Any) -> None:
+    """The last thing to end in a graph is the graph, with its state, whatever the stream mode."""
+    run.source.reply = _last_text(outputs, ("ai", "assistant"))
 
 
-@framework_step(Reader(_read_reply))
+_noting_output = observing(lambda step: isinstance(step.source, _Call), _note_output)
+
+
+@framework_step(Reader(lambda run, _: run.set_reply(run.source.reply)))
 def _graph(
     frame: Frame | None, graph: Any, /, input: Any, config: Any = None, **_: Any
 ) -> RunStep | None:
-    if source_of(frame) is graph:  # invoke() reads stream()
-        return None
-    config = as_dict(config)
+    if isinstance(call := source_of(frame), _Call) and call.graph is graph:
+        return None  # invoke() reads stream()
+    passed, bound = as_dict(config), as_dict(graph.config)
     options = RunOptions(
-        config.get("run_name") or graph.get_name(),
+        passed.get("run_name") or bound.get("run_name") or graph.get_name(),
         query=_last_text(input, ("human", "user")),
-        conversation_id=as_dict(config.get("configurable")).get("thread_id"),
+        conversation_id=conversation_in(passed, bound),
     )
     run = RunStep(options, frame)
-    run.source = graph
+    run.source = _Call(graph)
     return run
 
 
@@ -78,12 +90,13 @@ def _noting_refusal(refusal: Any, _node: Any, call: Any) -> Any:
 
 
 TOOLS = [Patch("langgraph.prebuilt.tool_node", "ToolNode._validate_tool_call", _noting_refusal)]
+_CALLBACKS = "langchain_core.callbacks.manager"
 PATCHES = [
-    *[
-        Patch("langgraph.pregel.main", f"Pregel.{method}", _graph)
-        for method in ("invoke", "ainvoke", "stream", "astream")
-    ],
-    Patch("langgraph.pregel._runner", "run_with_retry", _node),
-    Patch("langgraph.pregel._runner", "arun_with_retry", _node),
+    *both("langgraph.pregel.main", "Pregel.{a}invoke", _graph),
+    *both("langgraph.pregel.main", "Pregel.{a}stream", _graph),
+    Patch(_CALLBACKS, "CallbackManagerForChainRun.on_chain_end", _noting_output),
+    Patch(_CALLBACKS, "AsyncCallbackManagerForChainRun.on_chain_end", _noting_output),
+    # Nothing public surrounds a node with its retries, or is asked before one.
+    *both("langgraph.pregel._runner", "{a}run_with_retry", _node),
     Patch("langgraph.pregel._retry", "_should_retry_on", catching),
 ]

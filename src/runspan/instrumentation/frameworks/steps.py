@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from runspan.instrumentation.driver import Begin, as_step, bounded, observing
-from runspan.instrumentation.patching import Wrap
+from runspan.instrumentation.patching import Patch, Wrap
 from runspan.recording.context import Frame
 from runspan.recording.free_steps import begin_step
 from runspan.recording.model_call import ModelCall
@@ -59,3 +59,8 @@ def unless_traced(result: Callable[..., object], item: Callable[..., object]) ->
             item(call.exchange, chunk)
 
     return Reader(read_result, read_item)
+
+
+def both(module: str, target: str, wrap: Wrap) -> list[Patch]:
+    """For a function and its async twin. `target` has `{a}` where the twin's name has an a."""
+    return [Patch(module, target.format(a=a), wrap) for a in ("", "a")]
