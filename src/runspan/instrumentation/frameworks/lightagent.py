@@ -1,5 +1,6 @@
 """LightAgent: runs and tool calls as they happen, whether or not `trace=True`."""
 
+import functools
 import inspect
 import weakref
 from collections.abc import Generator
@@ -8,19 +9,22 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.events.lifecycle_spans import TOOL_STATUSES, error_in
-from runspan.instrumentation.driver import adapting, catching
+from runspan.instrumentation.driver import adapting, catching, in_request, layers
 from runspan.instrumentation.frameworks.lightagent_exporter import note_recorded
 from runspan.instrumentation.frameworks.steps import framework_step, in_framework, source_of
-from runspan.instrumentation.patching import Patch
+from runspan.instrumentation.patching import Patch, Wrap
 from runspan.recording.context import Frame, current_frame
 from runspan.recording.free_steps import record_event
+from runspan.recording.model_call import ModelCall
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader
 from runspan.recording.tools import ToolCall
 from runspan.recording.wrapping import traced
 from runspan.spans import parsed
+from runspan.usage.tokens import as_dict
 
 _SEEN_AS_SPANS = ("model_request", "tool_result")
+_AFTER_A_STREAM = ("tool_call", "model_request", "run_end")
 
 
 @dataclass
@@ -30,6 +34,8 @@ class _Turn:
     agent: Any
     asked_tool: dict[str, Any] | None = None
     """The tool call that the model has asked for and that has not begun."""
+    stream: ModelCall | None = None
+    """LightAgent leaves each stream open at its finish reason."""
 
 
 def _run(original: Any) -> Any:
@@ -70,12 +76,21 @@ def _following(stream: Any, /, *_: Any, **__: Any) -> Any:
     return rest
 
 
+@in_request
+def _noting_stream(call: ModelCall, /, *_: Any, **__: Any) -> None:
+    above = call.outermost().outer
+    if isinstance(turn := source_of(above and (above.base or above)), _Turn):
+        turn.stream = call
+
+
 @in_framework
 def _hearing(run: RunStep, agent: Any, /, event_type: str, data: Any = None) -> None:
     turn, data = run.source, data or {}
     if not isinstance(turn, _Turn) or turn.agent is not agent:
         return
     at, error = data.get("stage"), data.get("error")
+    if event_type in _AFTER_A_STREAM and turn.stream is not None:
+        turn.stream.abandon()
     if event_type == "run_start":
         note_recorded(agent.traceid, run)
     elif event_type == "model_response":
@@ -96,6 +111,18 @@ def _hearing(run: RunStep, agent: Any, /, event_type: str, data: Any = None) -> 
         record_event({**data, "type": event_type}, run, None)
 
 
+def _not_retrying(record: Any) -> Any:
+    """LightAgent retries a stream by reading it again, and would spin on one that has ended."""
+    after_error = catching(record)
+
+    @functools.wraps(record)
+    def recorded(agent: Any, event_type: str, data: Any = None) -> Any:
+        is_retry = as_dict(data).get("stage") == "stream_retry"
+        return (after_error if is_retry else record)(agent, event_type, data)
+
+    return recorded
+
+
 def _worded(error: object) -> object:
     return stated[1] if (stated := error_in(error)) else error
 
@@ -113,9 +140,34 @@ def _tool(frame: Frame | None, _: Any, /, tool_name: str, tool_params: Any) -> T
     return ToolCall.begin(frame, tool_name, tool_params, "lightagent", (asked or {}).get("id"))
 
 
+def _read_flows_result(run: RunStep, result: Any) -> None:
+    """It may be text, a dict or an object. A step's error is returned, not raised."""
+    fields = result if isinstance(result, dict) else getattr(result, "__dict__", {})
+    if fields.get("status") == "waiting_approval":
+        run.attributes[names.STATUS] = names.INTERRUPTED
+    elif error := fields.get("error"):
+        run.fail(*error_in(error) or ("step", str(error)))
+    else:
+        run.set_reply(fields.get("content", result))
+
+
+def _flow(takes_query: bool) -> Wrap:
+    @framework_step(Reader(_read_flows_result))
+    def begin(frame: Frame | None, flow: Any, /, query: Any = None, *_: Any, **named: Any) -> Any:
+        options = RunOptions(type(flow).__name__, query=query if takes_query else None)
+        options.user_id, options.run_group_id = named.get("user_id"), named.get("run_group_id")
+        return RunStep(options, frame)
+
+    return begin
+
+
 PATCHES = [
+    Patch("LightAgent.flow", "LightFlow.run", _flow(takes_query=True)),
+    Patch("LightAgent.flow", "LightFlow.resume", _flow(takes_query=False)),
+    Patch("LightAgent.flow", "LightFlow.rerun_step", _flow(takes_query=False)),
     Patch("LightAgent.core", "LightAgent.run", _run),
-    Patch("LightAgent.core", "LightAgent._record_trace", _hearing),
+    Patch("LightAgent.core", "LightAgent._record_trace", layers(_not_retrying, _hearing)),
+    Patch("openai", "Stream.__init__", _noting_stream),
     Patch("LightAgent.tools", "AsyncToolDispatcher.dispatch", _tool),
     Patch("LightAgent.errors", "format_lightagent_error", catching, rebind=True),
 ]
