@@ -1,12 +1,11 @@
-"""A LangChain chain with a retriever. Then run `runspan show`."""
+"""A LangChain agent with a retriever. Then run `runspan show`."""
 
 import os
 
+from langchain.agents import create_agent
 from langchain_core.documents import Document
-from langchain_core.output_parsers import StrOutputParser
-from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import RunnablePassthrough
+from langchain_core.tools import create_retriever_tool
 from langchain_openai import ChatOpenAI
 
 import runspan
@@ -20,10 +19,8 @@ class Forecasts(BaseRetriever):
         return [Document("Sunny in Oslo"), Document("Rain in Bergen")]
 
 
-chain = (
-    {"notes": Forecasts(), "question": RunnablePassthrough()}
-    | ChatPromptTemplate.from_template("Notes: {notes}\n\n{question}")
-    | ChatOpenAI(model="gpt-6-luna")
-    | StrOutputParser()
-)
-print(chain.invoke("What is the weather in Oslo?", {"run_name": "forecaster"}))
+search = create_retriever_tool(Forecasts(), "forecasts", "Search today's forecasts.")
+model = ChatOpenAI(model="gpt-6-luna", use_responses_api=True)
+agent = create_agent(model, [search], name="forecaster")
+state = agent.invoke({"messages": [("user", "What is the weather in Oslo?")]})
+print(state["messages"][-1].text)

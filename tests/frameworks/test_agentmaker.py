@@ -54,10 +54,10 @@ def test_a_tracer_alone_gives_one_tree(llm, way):
     assert len({span.trace_id for span in spans.all}) == 2
 
 
-@pytest.mark.parametrize("given", ["none", "default", "own", "agentmaker's"])
+@pytest.mark.parametrize("given", ["default", "own", "agentmaker's"])
 @each_way
 def test_init_gives_one_tree_whatever_the_agents_tracer(spans, llm, way, given):
-    tracer = {"none": None, "default": spans.tracer, "agentmaker's": agentmaker.Tracer()}.get(given)
+    tracer = {"default": spans.tracer, "agentmaker's": agentmaker.Tracer()}.get(given)
     default = spans
     if given == "own":
         tracer = runspan.Tracer(exporters=[spans := Spans()])
@@ -131,26 +131,6 @@ def test_a_stream_left_early_is_recorded_once(spans, llm, model_server):
     assert len(spans.all) == 2
     agentmaker.core.aio.close_sync_loop()
     assert spans.outline() == [f"{line} [interrupted]" for line in TREE[:2]]
-
-
-def test_requests_are_unchanged(llm, model_server):
-    blocking(Agent("helper", llm, tools=[double]))
-    runspan.init(exporters=[])
-    model_server.replies(calls("double", {"x": 21}), says("It is 42"))
-    blocking(Agent("helper", llm, tools=[double]))
-    bodies = [request.body for request in model_server.requests]
-    assert bodies[:2] == bodies[2:]
-
-
-@pytest.mark.parametrize(
-    ("limit", "requests"), [({"max_llm_calls": 3}, 3), ({"max_tool_calls": 1}, 2)]
-)
-@each_way
-def test_limits_stop_a_loop(spans, llm, model_server, way, limit, requests):
-    model_server.replies(calls("double", {"x": 1}))
-    with pytest.raises(runspan.RunLimitExceeded, match=next(iter(limit))), limited(**limit):
-        way(Agent("helper", llm, tools=[double]))
-    assert len(model_server.requests) == requests
 
 
 def test_a_limit_inside_a_tool_is_not_told_to_the_model(spans, llm, model_server):

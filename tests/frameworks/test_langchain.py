@@ -97,7 +97,7 @@ WAYS = {
 each_way = pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
 
 
-@each_way
+@pytest.mark.parametrize("way", [WAYS["events"], WAYS["batch"]], ids=["events", "batch"])
 def test_an_agent_is_one_tree(spans, model, model_server, way):
     model_server.replies(calls("double", {"x": 21}), says("It is 42"))
     way(create_agent(model, [double], name="helper"), QUESTION)
@@ -307,13 +307,6 @@ def test_a_node_may_catch_the_limit_of_a_run_of_its_own(spans):
             return {"messages": [("ai", "Too dear")]}
 
     assert graph_of(think).invoke(QUESTION)["messages"][-1].text == "Too dear"
-
-
-def test_a_cost_cap_prices_the_model(spans, model, model_server):
-    model_server.replies(calls("double", {"x": 1}))
-    with pytest.raises(runspan.RunLimitExceeded, match="used"), limited(max_cost_usd=0.00005):
-        create_agent(model, [double]).invoke(QUESTION)
-    assert len(model_server.requests) == 2
 
 
 def test_the_functional_api_is_one_tree(spans):

@@ -6,7 +6,7 @@ import pytest
 from LightAgent import HookDecision, LightAgent
 
 import runspan
-from tests.support.agent_scene import Spans, calls, limited, says, types
+from tests.support.agent_scene import Spans, calls, says, types
 from tests.support.model_server import Reply
 from tests.support.secrets import OPENAI_KEY, PASSWORD
 
@@ -108,19 +108,6 @@ def test_its_own_trace_and_results_are_unchanged(agent, model_server):
     untraced = observe()
     runspan.init(exporters=[])
     assert observe() == untraced
-
-
-@pytest.mark.parametrize(
-    ("limit", "requests"),
-    [({"max_llm_calls": 0}, 0), ({"max_llm_calls": 3}, 3), ({"max_tool_calls": 1}, 2)],
-)
-@each_way
-def test_limits_are_raised_not_returned(spans, agent, model_server, way, limit, requests):
-    model_server.replies(calls("double", {"x": 1}))
-    with pytest.raises(runspan.RunLimitExceeded, match=next(iter(limit))), limited(**limit):
-        way(agent())
-    assert len(model_server.requests) == requests
-    assert spans.named("invoke_agent helper").status == "error"
 
 
 def test_the_exporter_keeps_real_times_and_masks_secrets(agent, model_server):

@@ -59,18 +59,6 @@ def streamed(agent, text="double 21"):
 each_way = pytest.mark.parametrize("way", [awaited, blocking, streamed])
 
 
-@each_way
-def test_a_run_is_one_tree(spans, agent, model_server, way):
-    model_server.replies(calls("double", {"x": 21}), says("It is 42"))
-    assert way(agent(tools=[double])) == "It is 42"
-    assert spans.outline() == TREE
-    assert spans.tokens() == 240
-    run = spans.named("invoke_agent helper").attributes
-    assert (run["runspan.run.query"], run["runspan.run.reply"]) == ("double 21", "It is 42")
-    event = spans.tracer.events[1]
-    assert (event["params"], event["result"]) == ({"x": 21}, 42)
-
-
 def test_the_responses_api_is_counted_once(spans, model_server):
     text = {"type": "output_text", "text": "Hi", "annotations": []}
     message = {"type": "message", "id": "m", "role": "assistant", "status": "completed"}

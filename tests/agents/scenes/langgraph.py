@@ -1,37 +1,50 @@
-import asyncio
+from typing import ClassVar
 
-from langchain.agents import create_agent
-from langchain_openai import ChatOpenAI
+from langgraph.func import entrypoint, task
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
 
-from tests.agents.scene import ANSWER, INSTRUCTIONS, MODEL, QUESTION, SESSION, Scene
+from tests.agents.scene import ANSWER, INSTRUCTIONS
+from tests.agents.scenes import langchain
+from tests.agents.scenes.langchain import STATE
+from tests.support.provider_replies import response
 
-STATE = {"messages": [("user", QUESTION)]}
-THREAD = {"configurable": {"thread_id": SESSION}}
 
+class Agents(langchain.Agents):
+    """Graphs that are built node by node, and asked as LangChain's agents are."""
 
-class Agents(Scene):
     def agent(self, name, tools):
-        model = ChatOpenAI(model=MODEL, base_url=self.url, api_key="x", max_retries=0)
-        return create_agent(model, tools, system_prompt=INSTRUCTIONS, name=name)
+        model = self.model().bind_tools(tools)
 
-    def ask(self, way, tools):
-        agent = self.agent("forecaster", tools)
-        if way == "streamed":
-            *_, state = agent.stream(STATE, THREAD, stream_mode="values")
-        elif way == "async":
-            state = asyncio.run(agent.ainvoke(STATE, THREAD))
-        else:
-            state = agent.invoke(STATE, THREAD)
-        return state["messages"][-1].text
+        def think(state):
+            return {"messages": [model.invoke([("system", INSTRUCTIONS), *state["messages"]])]}
 
-    def agent_as_tool(self, tools):
-        def forecast() -> str:
-            """Ask the forecaster."""
-            return self.agent("forecaster", tools).invoke(STATE)["messages"][-1].text
+        graph = StateGraph(MessagesState).add_node(think).add_node(ToolNode(tools))
+        graph.set_entry_point("think").add_conditional_edges("think", tools_condition)
+        return graph.add_edge("tools", "think").compile(name=name)
 
-        replies = [self.calls("forecast", {}), self.calls("weather", {"city": "Oslo"})]
-        return replies + self.answers(ANSWER), lambda: self.agent("manager", [forecast]).invoke(
-            STATE
-        )
+    def for_example(self):
+        return [response(calls=[("weather", {"city": "Oslo"})]), response(ANSWER, id="resp_2")]
 
-    teams = {"agent as a tool": agent_as_tool}  # noqa: RUF012
+    def subgraph(self, tools):
+        graph = StateGraph(MessagesState).add_node(self.agent("forecaster", tools))
+        manager = graph.set_entry_point("forecaster").compile(name="manager")
+        return self.forecast(), lambda: manager.invoke(STATE)
+
+    def functional(self, tools):
+        @task
+        def forecast(state):
+            return self.agent("forecaster", tools).invoke(state)
+
+        @entrypoint()
+        def manager(state):
+            return forecast(state).result()
+
+        return self.forecast(), lambda: manager.invoke(STATE, {"run_name": "manager"})
+
+    teams: ClassVar = {
+        "agent as a tool": langchain.Agents.agent_as_tool,
+        "subgraph": subgraph,
+        "functional": functional,
+    }
+    retrieve = None
