@@ -49,19 +49,25 @@ def ask(question: Question, request: Request):
 
 @app.post("/stream")
 async def stream(question: Question, request: Request):
-    # As a generator's decorator, the run lasts until the last word is sent or the client leaves.
+    # A decorated function's run lasts until the body that it returns is sent, or the client leaves.
     @runspan.run(
         "support", query=question, trace_carrier=request.headers, limits=limits_for(request)
     )
-    async def words():
-        async with await client.chat.completions.create(
+    async def respond():
+        # Asked before the response begins, so that a refusal can still be a 429.
+        chunks = await client.chat.completions.create(
             model=assistant.MODEL,
             messages=[{"role": "user", "content": question}],
             stream=True,
             stream_options={"include_usage": True},  # without it, OpenAI reports no tokens
-        ) as chunks:
-            async for chunk in chunks:
-                if chunk.choices and chunk.choices[0].delta.content:
-                    yield chunk.choices[0].delta.content
+        )
+        return StreamingResponse(words(chunks), media_type="text/plain")
 
-    return StreamingResponse(words(), media_type="text/plain")
+    return await respond()
+
+
+async def words(chunks):
+    async with chunks:
+        async for chunk in chunks:
+            if chunk.choices and chunk.choices[0].delta.content:
+                yield chunk.choices[0].delta.content

@@ -1,6 +1,5 @@
 """`run()`: the block or decorator that makes its work one run."""
 
-import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -49,7 +48,7 @@ class RunBlock(Block):
         registry.prepare_for_run(self.options.limits)
         outer = current_frame()
         # A daemon thread serves whoever has work for it, not only the run that started it.
-        if outer is not None and outer.lender is not None and threading.current_thread().daemon:
+        if outer is not None and outer.is_in_background:
             outer = outer.outside_runs()
         step = kind(self.options, outer)
         return step, with_hooks(step, self._hooks)

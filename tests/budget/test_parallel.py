@@ -1,6 +1,8 @@
 """A cap is passed by one call at most, however the calls overlap."""
 
 import asyncio
+import multiprocessing
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +14,7 @@ import trio
 
 import runspan
 from runspan import RunCancelled, RunLimitExceeded
-from runspan.recording import model_call
+from runspan.budget import ticket
 from tests.support.agent_scene import limited
 from tests.support.budgets import CALL_COST, Slow
 from tests.support.forms import GPT
@@ -191,7 +193,7 @@ def test_a_call_does_not_wait_for_one_that_it_is_part_of(model_server):
 
 
 def test_nor_for_a_stream_that_nobody_reads(model_server, monkeypatch):
-    monkeypatch.setattr(model_call, "_UNREAD_NS", 10**7)
+    monkeypatch.setattr(ticket, "UNREAD_SECONDS", 0.01)
     model_server.replies(chat_stream(), chat_completion())
     create = model_server.openai().chat.completions.create
     with limited(max_tokens=500) as run, ThreadPoolExecutor(1) as pool:
@@ -202,7 +204,7 @@ def test_nor_for_a_stream_that_nobody_reads(model_server, monkeypatch):
 
 
 def test_but_it_does_for_one_whose_model_is_thinking(model_server, monkeypatch):
-    monkeypatch.setattr(model_call, "_UNREAD_NS", 5 * 10**7)
+    monkeypatch.setattr(ticket, "UNREAD_SECONDS", 0.05)
     is_thinking = threading.Event()
 
     def slowly():
@@ -223,3 +225,38 @@ def test_but_it_does_for_one_whose_model_is_thinking(model_server, monkeypatch):
         is_thinking.wait(30)
         with pytest.raises(RunLimitExceeded):
             create(**GPT)
+
+
+def test_a_blocking_call_passes_the_tasks_in_line_that_it_holds_up(model_server):
+    async def block(create):
+        waiting = asyncio.ensure_future(create(**GPT))
+        await asyncio.sleep(0.05)
+        model_server.openai().chat.completions.create(**GPT)
+        waiting.cancel()
+
+    with limited(max_tokens=500):
+        behind_a_held_call(model_server, block)
+    assert len(model_server.requests) == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_calls(model_server):
+    model_server.replies(chat_stream(), chat_completion())
+
+    def ask(**options):
+        return model_server.openai().chat.completions.create(**GPT, **options)
+
+    with limited(max_tokens=500), ask(stream=True):
+        (child := multiprocessing.get_context("fork").Process(target=ask)).start()
+        child.join(60)
+    assert child.exitcode == 0
+
+
+def test_a_provider_that_cannot_be_reached_spends_nothing():
+    with socket.socket() as closed, limited(max_tokens=10) as run:
+        closed.bind(("127.0.0.1", 0))
+        for _ in range(3):
+            with pytest.raises(httpx.ConnectError):
+                url = f"http://127.0.0.1:{closed.getsockname()[1]}/v1/chat/completions"
+                httpx.post(url, json=GPT | {"model": "gpt-5"})
+    assert (run.usage.total_tokens, run.cost_partial) == (0, False)

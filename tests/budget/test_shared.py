@@ -1,5 +1,6 @@
 """Budgets in the local file, and what is the same in any store."""
 
+import asyncio
 import pickle
 import shutil
 import socket
@@ -127,3 +128,25 @@ def test_limits_take_only_a_list_of_budgets_and_can_be_sent_to_another_process()
 def test_the_command_says_that_there_is_no_file(capsys):
     assert main(["budgets"]) == 1
     assert "there is no file of budgets at .runspan/budgets.db" in capsys.readouterr().err
+
+
+def test_a_locked_file_leaves_the_event_loop_free(model_server):
+    shutil.copy(FORMAT_1, "old.db")
+    create = model_server.openai(asynchronous=True).chat.completions.create
+
+    async def main(other):
+        other.execute("BEGIN IMMEDIATE")
+        asyncio.get_running_loop().call_later(0.05, other.rollback)
+        return await create(**GPT)
+
+    with closing(sqlite3.connect("old.db", isolation_level=None)) as other:
+        with under(budget := Budget("user", url="sqlite:///old.db")):
+            asyncio.run(main(other))
+    assert budget.used().tokens == 120
+
+
+def test_the_default_file_stays_where_it_was_first_used(ask, monkeypatch):
+    with under(Budget("user", max_llm_calls=1)), pytest.raises(RunLimitExceeded):
+        ask()
+        monkeypatch.chdir(".runspan")
+        ask()

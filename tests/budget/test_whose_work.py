@@ -4,7 +4,7 @@ import asyncio
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing.pool import ThreadPool
 
 import pytest
@@ -241,3 +241,43 @@ def test_a_body_that_is_never_sent_ends_its_run():
     runspan.init(exporters=[spans := Spans()])
     runspan.run("endpoint")(lambda: (word for word in "ab"))()
     assert spans.outline() == ["invoke_agent endpoint [interrupted]"]
+
+
+@pytest.mark.parametrize("is_caught_inside", [False, True])
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_rest_of_a_gather_stays_refused_but_a_worker_is_free(
+    model_server, nested, is_caught_inside
+):
+    create = model_server.openai(asynchronous=True).chat.completions.create
+
+    async def branch(turn):
+        with runspan.run("branch") if nested else nullcontext():
+            async with turn:
+                for _ in range(3):
+                    await asyncio.ensure_future(create(**GPT))
+
+    async def serve(go):
+        await go.wait()
+        return await create(**GPT)
+
+    async def main():
+        turn, go = asyncio.Semaphore(2), asyncio.Event()
+        with suppress(RunLimitExceeded), limited(max_llm_calls=5):
+            worker = asyncio.create_task(serve(go))
+            with suppress(RunLimitExceeded) if is_caught_inside else nullcontext():
+                await asyncio.gather(*[branch(turn) for _ in range(10)])
+        await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task(), worker})
+        assert len(model_server.requests) == 5
+        go.set()
+        assert await worker
+
+    asyncio.run(main())
+
+
+def test_a_thread_that_only_inherits_being_a_daemon_is_a_helper(ask):
+    def endpoint():
+        with first_users_run(), worker(daemon=None) as do:
+            return ask() and do(runspan.run("helper")(ask))
+
+    with worker(daemon=True) as do:
+        assert isinstance(do(endpoint), RunLimitExceeded)

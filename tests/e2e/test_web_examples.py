@@ -97,10 +97,12 @@ def test_a_run_lasts_as_long_as_its_streamed_response(start, jaeger, model_serve
     assert ancestors(run, spans)[-2:] == ["POST /stream"] * bool(own) + [CALLER_ID]
 
 
-def test_a_caller_is_refused_once_the_daily_budget_is_spent(start, monkeypatch):
+@pytest.mark.parametrize("path", ["ask", "stream"])
+def test_a_caller_is_refused_once_the_daily_budget_is_spent(start, model_server, monkeypatch, path):
+    model_server.replies(chat_stream() if path == "stream" else chat_completion())
     monkeypatch.setenv("DAILY_USD", "0.00004")
     with start("fastapi", "") as url, pytest.raises(HTTPError) as raised:
         for _ in range(9):
-            post(f"{url}/ask", {"question": "Hi"}, trace_id=uuid.uuid4().hex)
+            post(f"{url}/{path}", {"question": "Hi"}, trace_id=uuid.uuid4().hex)
     with raised.value as refusal:
         assert (refusal.code, json.load(refusal)["error"]) == (429, "Today's budget is spent")

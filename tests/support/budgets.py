@@ -131,6 +131,21 @@ class EveryStore:
         assert (refused.count(False), len(model_server.requests)) == (5, 5)
         assert budget.used()[1:4] == (600, 5, False)
 
+    def test_calls_that_a_runs_own_limit_refuses_never_count_here(self, url, model_server):
+        budget = Budget("all", max_llm_calls=3, url=url)
+        create = model_server.openai(asynchronous=True).chat.completions.create
+
+        async def request(calls):
+            with under(budget, max_llm_calls=1):
+                made = [create(**GPT) for _ in range(calls)]
+                return await asyncio.gather(*made, return_exceptions=True)
+
+        async def both():
+            return await asyncio.gather(request(20), request(1))
+
+        _, (reply,) = asyncio.run(both())
+        assert (reply.usage.total_tokens, budget.used().llm_calls) == (120, 2)
+
     def test_a_failed_call_costs_nothing_and_an_uncounted_one_is_estimated(
         self, url, model_server, ask
     ):

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from runspan import process
+from runspan.batching import TryAgain
 from runspan.budget.orders import Account, Balance, BudgetUse, Order, Read, Renew, Settle, Store
 from runspan.budget.waiting import Signal
 from runspan.guard import RunspanError, contain, describe
 
 PATIENCE_SECONDS = 0.9
 FILE_NAME = "budgets.db"
+_LOCK_SECONDS = 0.75
 _RENEW_SECONDS = 2
 _RETRY_SECONDS = 0.25
 _TAKE_BACK_SECONDS = 60
@@ -73,7 +75,7 @@ class Books:
         self._keeper: threading.Thread | None = None
 
     def send(self, order: Order) -> Errand:
-        """A local store has answered by the time that this returns."""
+        """Never waits. A local store that is free has answered by the time that this returns."""
         errand = Errand(order)
         if len(self._errands) >= _MAX_QUEUED:
             contain("settling a budget", RunspanError("too many calls wait for its store"))
@@ -81,10 +83,10 @@ class Books:
         self._errands.append(errand)
         if self._keeper is None:
             self._start_keeper()
-        if self.store.is_remote and self._keeper is not None:
+        if self._keeper is None:  # none can be started during exit
+            self.flush(PATIENCE_SECONDS)
+        elif self.store.is_remote or not self._send_at_once():
             self._has_errands.set()
-        else:
-            self._run_errands(until=errand)
         return errand
 
     def read(self, account: Account) -> BudgetUse:
@@ -145,27 +147,35 @@ class Books:
                     for holder, order in list(self.holders.items()):
                         if holder.is_due(_RENEW_SECONDS):
                             self._errands.append(Errand(order))
-                self._run_errands()
+                with self._sending:
+                    while self._errands and self._send_batch():
+                        pass
             except Exception as error:
                 contain("keeping budgets", error)
 
-    def _run_errands(self, until: Errand | None = None) -> None:
-        """One thread sends for all that queue behind it, so none waits for more than two turns."""
-        if self._sending.acquire(timeout=PATIENCE_SECONDS):
-            try:
-                while self._errands and not (until and until.is_set) and self._send_batch():
-                    pass
-            finally:
-                self._sending.release()
+    def _send_at_once(self) -> bool:
+        """On the caller's thread, unless that would mean waiting."""
+        if self.is_down or not self._sending.acquire(blocking=False):
+            return False
+        try:
+            return self._send_batch(patience=0) and not self._errands
+        finally:
+            self._sending.release()
 
-    def _send_batch(self) -> bool:
+    def _send_batch(self, patience: float = _LOCK_SECONDS) -> bool:
+        """All that is queued goes together, so none waits for more than two turns."""
         batch = [self._errands.popleft() for _ in range(min(len(self._errands), _MAX_BATCH))]
         self._on_the_way = batch
         try:
-            answers = self.store.carry_out([errand.order for errand in batch])
-        except Exception as error:
-            self._fail(batch, error)
-            return False
+            answers = self.store.carry_out([errand.order for errand in batch], patience)
+        except BaseException as error:
+            if isinstance(error, Exception) and (patience or not isinstance(error, TryAgain)):
+                self._fail(batch, error)
+                return False
+            self._errands.extendleft(reversed(batch))
+            if isinstance(error, TryAgain):
+                return False
+            raise
         self.is_down = False
         for errand, answer in zip(batch, answers, strict=True):
             errand.answer, errand.has_landed = answer, True
@@ -190,7 +200,9 @@ _lock = process.fork_safe_lock()
 
 def books_at(url: str | None) -> Books:
     """Makes no connection. Raises `ValueError` for an address that is no store's."""
+    global folder
     if url is None:
+        folder = folder if folder.is_absolute() else folder.absolute()
         url = f"sqlite:///{folder}/{FILE_NAME}"
     if not isinstance(url, str):
         raise TypeError(f"url must be text, not {type(url).__name__}")

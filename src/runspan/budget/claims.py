@@ -58,13 +58,10 @@ class Claim:
         """Returns None, or the cap to wait under. Raises if a budget is used up or out of reach."""
         accounts, books = list(self._accounts.values()), self._books
         # If the answer is lost, the reservation may have been made all the same.
-        self._is_sent, started = books.store.is_remote and not books.is_down, time.monotonic()
+        self._is_sent, started = True, time.monotonic()
         errand = books.send(Reserve(self._id, accounts, most.tokens, _nanos(most), may_wait))
         if not errand.is_set:
-            try:
-                yield errand, max(0.0, started + PATIENCE_SECONDS - time.monotonic())
-            finally:
-                self._is_sent |= not errand.is_set
+            yield errand, max(0.0, started + PATIENCE_SECONDS - time.monotonic())
         denial: Denial | None = self._result_of(errand)
         self._is_sent = denial is None
         if denial is None:
@@ -97,7 +94,8 @@ class Claim:
     def _send(self, added: Balance, *, if_held: bool = False) -> Errand:
         self._books.holders.pop(self, None)
         self._settlements += 1
-        once, accounts = f"{self._id}.{self._settlements}", list(self._accounts.values())
+        once = self._id if if_held else f"{self._id}.{self._settlements}"
+        accounts = list(self._accounts.values())
         errand = self._books.send(Settle(self._id, accounts, added, once, if_held))
         for cap in self.caps:
             lines.wake(cap)

@@ -52,8 +52,10 @@ class Unpriced(NamedTuple):
 class Ledger:
     """One run's totals and limits. A call counts toward, and must pass, each ledger in `chain`."""
 
-    is_closed = cost_is_unknowable = False
+    is_closed = has_refused = cost_is_unknowable = False
     tools_asked = tools_tried = steps_ended = in_flight = 0
+    knocking = 0
+    """Calls that have passed these limits, and are waiting to hear from a budget's store."""
     capped = reserved = held = NOTHING
     """Spent, with estimates; the most that calls in flight may spend; and what idle ones have."""
     outlasts_parent: Callable[[], bool] = partial(bool, True)
@@ -163,14 +165,18 @@ class Ledger:
             self._check("max_llm_calls", limits.max_llm_calls, spent.llm_calls)
         tools = spent.tool_calls + max(0, self.tools_asked - self.tools_tried)
         self._check("max_tool_calls", limits.max_tool_calls, tools, reached=False)
+        has_calls = (
+            limits.max_llm_calls is None or spent.llm_calls + self.knocking < limits.max_llm_calls
+        )
         if not self.has_own_cap:
-            return True
+            return has_calls
         self._check_spending(limits, certain := self.capped.plus(self.held), reached=True)
         if limits.max_cost_usd is not None and self.cost_is_unknowable:
             self._refuse_cost(limits, _EARLIER_COST_UNKNOWN)
         most = certain.plus(self.reserved)
         caps = limits.max_tokens, limits.max_cost_usd
-        return all(cap is None or amount < cap for cap, amount in zip(caps, most, strict=True))
+        fits = all(cap is None or amount < cap for cap, amount in zip(caps, most, strict=True))
+        return has_calls and fits
 
     def _check_spending(self, limits: RunLimits, amount: Amount, *, reached: bool) -> None:
         self._check("max_tokens", limits.max_tokens, amount.tokens, reached)
@@ -189,7 +195,7 @@ class Ledger:
         self.refuse(refusal)
 
     def refuse(self, refusal: RunStopped, cause: BaseException | None = None) -> NoReturn:
-        refusal.run_id = self.run_id
+        refusal.run_id, self.has_refused = self.run_id, True
         raise refusal from cause
 
     @property

@@ -1,6 +1,8 @@
 """The calls that wait under each cap, in the order that they came."""
 
 import itertools
+import threading
+import time
 from bisect import bisect_left
 from collections.abc import Hashable
 
@@ -9,6 +11,7 @@ from runspan.budget.ledger import lock
 from runspan.budget.waiting import Signal
 
 _lines: dict[Hashable, list[tuple[int, "Place"]]] = {}
+_ABSENT_SECONDS = 2
 _numbers = itertools.count()
 
 
@@ -18,11 +21,19 @@ class Place:
     _cap: Hashable = None
 
     def __init__(self) -> None:
-        self._number = next(_numbers)
+        self._number, self._thread, self._seen = next(_numbers), threading.get_ident(), 0.0
         self._alarm: Signal | None = None
 
-    def is_behind(self, cap: Hashable) -> bool:
-        return bool(line := _lines.get(cap)) and line[0][0] < self._number  # type: ignore[index]
+    def is_behind(self, cap: Hashable, *, blocks: bool) -> bool:
+        """A call whose event loop has stopped, or is blocked by this one, is passed over."""
+        with lock:
+            for number, place in _lines.get(cap, ()):
+                if number >= self._number:
+                    break
+                is_held_up = blocks and place._thread == self._thread
+                if not is_held_up and time.monotonic() - place._seen < _ABSENT_SECONDS:
+                    return True
+        return False
 
     def stand(self, cap: Hashable) -> Signal:
         """Returns what tells it to try again."""
@@ -31,6 +42,7 @@ class Place:
                 self.leave()
                 line, self._cap = _lines.setdefault(cap, []), cap
                 line.insert(bisect_left(line, (self._number,)), (self._number, self))
+            self._seen = time.monotonic()
             self._alarm = alarm = Signal()
         return alarm
 

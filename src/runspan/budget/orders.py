@@ -78,7 +78,10 @@ class Settle(NamedTuple):
     added: Balance
     once: str
     if_held: bool = False
-    """It takes back a call that was never made, so it applies only if that was reserved."""
+    """It takes back a call that was never made, so it applies only if that was reserved.
+
+    Its `once` is then the `hold`, and a reservation that arrives after it is void.
+    """
 
 
 class Renew(NamedTuple):
@@ -99,5 +102,5 @@ class Store(Protocol):
     is_remote: bool
     """It may be slow to answer, so it is asked from a thread of its own."""
 
-    def carry_out(self, orders: Sequence[Order]) -> list[Any]:
-        """Each order atomically, and its answer."""
+    def carry_out(self, orders: Sequence[Order], patience: float) -> list[Any]:
+        """Each order atomically, and its answer. `TryAgain` after `patience` seconds of a lock."""

@@ -54,6 +54,7 @@ end
 local carry_out = {}
 
 function carry_out.Reserve(order)
+  if redis.call('EXISTS', (keys_of(order, #order.accounts + 1))) == 1 then return end
   local wait
   for position, account in ipairs(order.accounts) do
     local hash, holds = keys_of(order, position)

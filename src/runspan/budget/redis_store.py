@@ -1,5 +1,6 @@
 """Budgets in Redis or Valkey, which a fleet shares. A batch of orders is one round trip."""
 
+import os
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any
@@ -48,7 +49,7 @@ class _RedisStore:
         script = resources.files(__package__).joinpath("redis_store.lua").read_text()
         self._script, self._error = self._client.register_script(script), RedisError
 
-    def carry_out(self, orders: Sequence[Order]) -> list[Any]:
+    def carry_out(self, orders: Sequence[Order], patience: float) -> list[Any]:
         try:
             if Read(None) not in orders:
                 return self._run(orders)
@@ -68,7 +69,7 @@ class _RedisStore:
             keys += [
                 f"{PREFIX}{kind}:{each.name}" for each in accounts for kind in ("account", "holds")
             ]
-            keys += [f"{PREFIX}settled:{fields['once']}"] if "once" in fields else []
+            keys.append(f"{PREFIX}settled:{fields.get('once') or fields.get('hold')}")
             sent.append(fields)
         settings = LEASE_SECONDS, KEPT_SECONDS, _REMEMBERED_SECONDS
         answers = self._script(keys, [orjson.dumps(sent, default=list), *settings])
@@ -77,7 +78,7 @@ class _RedisStore:
     def _all(self) -> list[tuple[Account, Balance]]:
         start = f"{PREFIX}account:"
         found = set(self._client.scan_iter(f"{start}*", count=_LISTED_AT_ONCE))
-        reads = [Read(Account(key.decode().removeprefix(start), None)) for key in found]
+        reads = [Read(Account(os.fsdecode(key).removeprefix(start), None)) for key in found]
         batches = [reads[at : at + _LISTED_AT_ONCE] for at in range(0, len(reads), _LISTED_AT_ONCE)]
         return [pair for batch in batches for (pair,) in self._run(batch)]
 

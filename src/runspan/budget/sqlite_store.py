@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from runspan.batching import TryAgain
@@ -18,11 +19,11 @@ from runspan.budget.orders import (
     Settle,
 )
 from runspan.exporters.database import Database
-from runspan.guard import RunspanError
+from runspan.guard import RunspanError, describe
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"rspb")
-_ATTEMPTS = 3  # each waits a quarter of a second for another process's lock
+_POLL_SECONDS = 0.001
 
 _SCHEMA = (
     """CREATE TABLE accounts(
@@ -36,6 +37,8 @@ _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+_KIND = """SELECT *, (SELECT count(*) FROM sqlite_master)
+    FROM pragma_application_id, pragma_user_version"""
 _STANDING = """SELECT calls, accounts.tokens, accounts.nanos, estimates,
     total(holds.tokens), total(holds.nanos)
     FROM accounts LEFT JOIN holds ON account = name AND lapses_at > ?
@@ -53,17 +56,23 @@ class _SqliteStore:
     def __init__(self, path: str) -> None:
         self._database = Database(path, _set_up)
 
-    def carry_out(self, orders: Sequence[Order]) -> list[Any]:
-        for _ in range(_ATTEMPTS):
+    def carry_out(self, orders: Sequence[Order], patience: float) -> list[Any]:
+        deadline = time.monotonic() + patience
+        is_reading = all(isinstance(order, Read) for order in orders)
+        while True:
             try:
                 with self._database.connected() as connection:
-                    connection.execute("BEGIN IMMEDIATE")
+                    connection.execute("BEGIN" if is_reading else "BEGIN IMMEDIATE")
                     answers = [_carry_out(connection, order, time.time()) for order in orders]
                     connection.execute("COMMIT")
                     return answers
             except TryAgain:
-                pass
-        raise RunspanError(f"{self._database.path} stays locked")
+                if time.monotonic() >= deadline:
+                    raise TryAgain(f"{self._database.path} stays locked") from None
+                time.sleep(_POLL_SECONDS)
+            except (OSError, sqlite3.Error) as error:
+                place = f"{self._database.path} (RUNSPAN_BUDGET_URL names another place)"
+                raise RunspanError(f"{describe(error)}: {place}") from None
 
 
 open_store = _SqliteStore
@@ -109,21 +118,18 @@ def _reserve(connection: sqlite3.Connection, order: Reserve, now: float) -> Deni
 
 
 def _set_up(connection: sqlite3.Connection) -> None:
-    connection.execute("BEGIN IMMEDIATE")
-    application, version, tables = connection.execute(
-        "SELECT *, (SELECT count(*) FROM sqlite_master) "
-        "FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if not tables:
-        for statement in _SCHEMA:
+    connection.execute("PRAGMA busy_timeout = 0")  # SQLite's own waiting would hold up a caller
+    if not connection.execute(_KIND).fetchone()[2]:
+        connection.execute("BEGIN IMMEDIATE")
+        for statement in () if connection.execute(_KIND).fetchone()[2] else _SCHEMA:
             connection.execute(statement)
-    elif application != APPLICATION_ID:
+        connection.execute("COMMIT")
+    application, version, _ = connection.execute(_KIND).fetchone()
+    if application != APPLICATION_ID:
         raise RunspanError("the file is a database, but not one of budgets")
-    elif version != FORMAT_VERSION:
+    if version != FORMAT_VERSION:
         raise RunspanError(f"the file of budgets has format {version}: upgrade runspan to use it")
-    old = "SELECT name FROM accounts WHERE resets_at < ?"
-    for table, column in (("holds", "account"), ("accounts", "name")):
-        connection.execute(
-            f"DELETE FROM {table} WHERE {column} IN ({old})", [time.time() - KEPT_SECONDS]
-        )
-    connection.execute("COMMIT")
+    old, before = "SELECT name FROM accounts WHERE resets_at < ?", [time.time() - KEPT_SECONDS]
+    with suppress(sqlite3.OperationalError):  # it is busy, or may only be read
+        connection.execute(f"DELETE FROM holds WHERE account IN ({old})", before)
+        connection.execute(f"DELETE FROM accounts WHERE name IN ({old})", before)

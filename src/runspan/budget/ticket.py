@@ -23,6 +23,7 @@ from runspan.usage.prices import Price
 _FIRST_POLL_SECONDS = 0.02
 """For the first in line, since another process's calls end without telling it."""
 _POLL_SECONDS = 0.25
+UNREAD_SECONDS, _OWN_UNREAD_SECONDS = 2.0, 0.25
 _reserving: set[Ticket] = set()
 
 
@@ -32,7 +33,7 @@ class Call(Protocol):
     def listed_price(self) -> Price | Unpriced: ...
     def most(self) -> Amount: ...
     def idle_amount(self) -> Amount: ...
-    def is_idle(self) -> bool: ...
+    def is_idle(self, unread_seconds: float) -> bool: ...
 
 
 class MustWait(Exception):
@@ -102,15 +103,17 @@ class Ticket:
                     cap = self._in_the_way(place, limited, claims, may_wait)
                     if cap is None and not claims:
                         return self._enter(most)
+                    if cap is None:
+                        self._knock(1, most)
                 if cap is None:
                     cap = yield from self._enter_with(claims, limited, most, may_wait)
                     if cap is None:
                         return
                 alarm, polls = place.stand(cap), polls + 1
-                if place.is_behind(cap):
-                    yield alarm, _POLL_SECONDS
-                elif polls == 1:  # only now is it known whether this waits by blocking
+                if polls == 1:  # only then is it known whether this waits by blocking
                     yield alarm, 0
+                elif place.is_behind(cap, blocks=self.blocks):
+                    yield alarm, _POLL_SECONDS
                 elif not self._pass_over_idle(cap):
                     yield alarm, min(_FIRST_POLL_SECONDS * polls / 2, _POLL_SECONDS)
         finally:
@@ -122,7 +125,8 @@ class Ticket:
         """The cap that this call must wait under, as far as this process knows."""
         full = [ledger for ledger in limited if not ledger.has_room()]
         caps: list[Hashable] = [*limited, *[cap for claim in claims for cap in claim.caps]]
-        return next(iter(full or filter(place.is_behind, caps)), None) if may_wait else None
+        behind = (cap for cap in caps if place.is_behind(cap, blocks=self.blocks))
+        return next(iter(full or behind), None) if may_wait else None
 
     def _enter_with(
         self, claims: list[Claim], limited: list[Ledger], most: Amount, may_wait: bool
@@ -133,15 +137,23 @@ class Ticket:
                 if (cap := (yield from claim.reserve(most, may_wait=may_wait))) is not None:
                     return cap
             with lock:
-                full = [ledger for ledger in limited if not ledger.has_room()]
-                if full and may_wait:
-                    return full[0]
+                for ledger in limited:  # a call that cannot wait may have got in meanwhile
+                    ledger.has_room()
                 self._claims = claims
                 self._enter(most)
             return None
         finally:
+            self._knock(-1, self._reserved if self._claims else NOTHING)
             for claim in () if self._claims else claims:
                 claim.take_back()
+
+    def _knock(self, step: int, reserved: Amount) -> None:
+        """While the stores are asked, the run's other calls must reckon with this one."""
+        with lock:
+            for ledger in self._chain:
+                ledger.knocking += step
+                lines.wake(ledger)
+            self._change(reserved, NOTHING)
 
     def _enter(self, most: Amount = NOTHING) -> None:
         with lock:
@@ -168,20 +180,28 @@ class Ticket:
     def _pass_over_idle(self, cap: Hashable) -> bool:
         """Stop waiting for the calls that cannot end meanwhile. Returns whether there were any."""
         process.run_deferred()
-        thread, task = self._owner
         idle = [
             ticket
             for ticket in list(_reserving)
             if cap in ticket._chain or any(cap in claim.caps for claim in ticket._claims)
-            if (ticket._owner[0] == thread and (self.blocks or ticket._owner[1] is task))
-            or ticket._is_idle()
+            if ticket._is_held_up_by(self)
         ]
         for ticket in idle:
             ticket._stand_by()
         return bool(idle)
 
-    def _is_idle(self) -> bool:
-        return self.is_claimed and (call := self.call) is not None and call.is_idle()
+    def _is_held_up_by(self, waiter: Ticket) -> bool:
+        (thread, task), (its_thread, its_task) = self._owner, waiter._owner
+        if thread == its_thread and task is not None and task is not its_task and waiter.blocks:
+            return True
+        # A stream of the waiter's own may have been handed to another reader.
+        return self._is_idle(
+            _OWN_UNREAD_SECONDS if self._owner == waiter._owner else UNREAD_SECONDS
+        )
+
+    def _is_idle(self, unread_seconds: float) -> bool:
+        call = self.call
+        return self.is_claimed and call is not None and call.is_idle(unread_seconds)
 
     def _stand_by(self) -> None:
         if (call := self.call) is not None:
@@ -189,7 +209,9 @@ class Ticket:
 
     def is_due(self, seconds: float) -> bool:
         """Whether its reservation in a store should be renewed."""
-        if self in _reserving and self._is_idle():  # other processes must not wait for it
+        if self in _reserving and self._is_idle(
+            UNREAD_SECONDS
+        ):  # other processes must not wait for it
             self._stand_by()
         return self in _reserving and time.monotonic() - self._since >= seconds
 
@@ -238,4 +260,9 @@ def _starting_with(first: Any, turns: Turns) -> Turns:
         yield from turns
 
 
-process.around_fork(child=_reserving.clear)
+def _leave_calls_to_parent() -> None:
+    for ticket in list(_reserving):
+        ticket._change(NOTHING, NOTHING)
+
+
+process.around_fork(child=_leave_calls_to_parent)

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from typing import Any
+from weakref import WeakSet
 
 _driving = threading.local()
 
@@ -45,6 +47,22 @@ def current_task() -> object:
         with suppress(RuntimeError):
             task = trio.lowlevel.current_task()
     return None if task is getattr(_driving, "task", None) else task
+
+
+def awaited_tasks() -> WeakSet[Any]:
+    """The asyncio tasks that something is waiting for, such as those of a `gather`.
+
+    A worker that has been started and left to itself is not among them.
+    """
+    asyncio: Any = sys.modules.get("asyncio")
+    tasks = asyncio.all_tasks() if asyncio and asyncio._get_running_loop() else ()
+    return WeakSet(
+        task
+        for task in tasks
+        for callback, _ in task._callbacks or ()
+        if str(getattr(callback, "__module__", None)).startswith("asyncio")
+        or asyncio.isfuture(getattr(callback, "__self__", None))
+    )
 
 
 @contextmanager

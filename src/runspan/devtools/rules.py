@@ -99,8 +99,8 @@ RULES: Final = {
     "limit_hit": Rule(
         ERROR,
         "The run hit a limit",
-        "The run used up its allowance of calls, tokens, cost or time before it had an answer.",
-        "If every step was needed, raise the limit. If not, tell the model when to stop.",
+        "Its allowance of calls, tokens, cost or time was used up, or could not be checked.",
+        "Fix any cause that is named. Else raise the limit, or tell the model when to stop.",
     ),
     "model_auth": Rule(
         ERROR,

@@ -103,7 +103,9 @@ def _wrap_start(start: Any) -> Any:
         frame = innermost(current_frame())
         if frame is not None and (frame.run is not None or frame.muted):
             if not thread.name.startswith("runspan "):
-                _lend(thread, _Loan(frame), _otel_context_in(frame))
+                loan = _Loan(frame)
+                loan.is_in_background = thread.daemon and not threading.current_thread().daemon
+                _lend(thread, loan, _otel_context_in(frame))
         return start(thread)
 
     return start_in_run

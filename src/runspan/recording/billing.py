@@ -157,7 +157,7 @@ class BilledCall(Step):
             if (excess.tokens or excess.cost > 1e-9) and len(_excess) < _MAX_MODELS:
                 _excess[self.model] = excess
 
-    def is_idle(self) -> bool:
+    def is_idle(self, unread_seconds: float) -> bool:
         raise NotImplementedError
 
     def _price(self, conditions: Conditions, *models: str | None) -> Price | None:

@@ -10,6 +10,7 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 
 from runspan.budget.refusals import Boundary
+from runspan.budget.waiting import current_task
 from runspan.guard import contain
 from runspan.pipeline.delivery import Pipeline
 from runspan.pipeline.ownership import Sighting
@@ -45,6 +46,8 @@ class Frame:
     """For such a span, the frame of ours that it lies in, if any."""
     lender: Frame | None = None
     """For the first frame of a thread, the one that the thread was started in."""
+    is_in_background = False
+    """It is that of a thread which was made a daemon, and did not merely inherit being one."""
     stale = False
     """Left from another context, which could not be put right, so look-ups pass over it."""
 
@@ -130,6 +133,9 @@ def current_frame() -> Frame | None:
     lease = lease_variable.get()
     while frame is not None and frame.run is not None and frame.run.ended:
         if is_kept(frame, lease):
+            break
+        if frame.run.unfinished and (task := current_task()) and task in frame.run.unfinished:
+            lease_variable.set(Lease(frame))  # for the tasks that this one starts
             break
         frame = frame.outer
     if left is not None and left.muted and not (frame and frame.muted):

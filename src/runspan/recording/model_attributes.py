@@ -10,6 +10,12 @@ from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
 
 _MAX_LISTED = 128
+_MAX_CAUSES = 8
+_UNSENT = {
+    *("ConnectError", "ConnectTimeout", "ConnectTimeoutError", "PoolTimeout"),
+    *("NewConnectionError", "ClientConnectorError", "ConnectionRefusedError"),
+    *("gaierror", "SSLCertVerificationError"),
+}
 _STATUS_NAMES = ("code", "status")
 _OPENAI_HOSTS = ("openai", "azure.ai.openai")
 
@@ -94,3 +100,12 @@ def http_status(error: BaseException) -> int | None:
         candidates = [getattr(each, "status_code", None) for each in (error, response)]
         candidates += map(vars(error).get, _STATUS_NAMES)
     return next((code for code in candidates if type(code) is int and 400 <= code < 600), None)
+
+
+def never_connected(error: BaseException | None) -> bool:
+    """Whether a request failed before any of it was sent, by what its HTTP client raised."""
+    for _ in range(_MAX_CAUSES):
+        if error is None or any(kind.__name__ in _UNSENT for kind in type(error).__mro__):
+            return error is not None
+        error = error.__cause__ or error.__context__
+    return False

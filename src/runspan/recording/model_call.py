@@ -18,6 +18,7 @@ from runspan.recording.billing import BilledCall, Vantage
 from runspan.recording.context import Frame
 from runspan.recording.model_attributes import (
     http_status,
+    never_connected,
     reply_attributes,
     request_attributes,
     span_name,
@@ -31,7 +32,7 @@ from runspan.wire.credentials import credentials_in
 from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
 
-_UNREAD_NS, _SILENT_NS = 2 * 10**9, 300 * 10**9
+_SILENT_SECONDS = 300
 _UNKNOWN = Charge(Usage(partial=True), None, 2 * ASSUMED_TOKENS)
 
 
@@ -133,13 +134,15 @@ class ModelCall(BilledCall):
         if self.run is not None:
             self.run.ledger.check_clock()
 
-    def is_idle(self) -> bool:
+    def is_idle(self, unread_seconds: float) -> bool:
         """Whether it is a stream that nobody reads, or has been silent for too long to wait for."""
         if self.inner is not None and not self.inner.ended:
-            return self.inner.is_idle()
+            return self.inner.is_idle(unread_seconds)
         since_ns = self.exchange.last_chunk_ns or self.sighting.start_ns
         is_awaited = not self.streaming or self.is_running or getattr(self.tap(), "reading", False)
-        return time.time_ns() - since_ns > (_SILENT_NS if is_awaited else _UNREAD_NS)
+        return (time.time_ns() - since_ns) / 1e9 > (
+            _SILENT_SECONDS if is_awaited else unread_seconds
+        )
 
     @property
     def awaits_request(self) -> bool:
@@ -274,6 +277,7 @@ class ModelCall(BilledCall):
             exchange.usage.partial |= interrupted or bool(error or exchange.error)
         try:
             refused = names.HTTP_STATUS in self.attributes or exchange.error is not None
+            refused |= error is not None and never_connected(error)
             has_counts = exchange.usage is not None and exchange.usage.total_tokens is not None
             if has_counts or exchange.first_output_ns or not refused:
                 self.charge = _UNKNOWN
