@@ -1,12 +1,13 @@
 """How a call waits for its turn: by blocking its thread, or by suspending its task."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
+from contextvars import Context
 from functools import partial
 from typing import Any
-from weakref import WeakSet
 
 _driving = threading.local()
 
@@ -49,20 +50,30 @@ def current_task() -> object:
     return None if task is getattr(_driving, "task", None) else task
 
 
-def awaited_tasks() -> WeakSet[Any]:
-    """The asyncio tasks that something is waiting for, such as those of a `gather`.
+def awaited_contexts() -> list[Context]:
+    """Those of the other asyncio tasks that something is waiting for, as a `gather` does.
 
     A worker that has been started and left to itself is not among them.
     """
     asyncio: Any = sys.modules.get("asyncio")
-    tasks = asyncio.all_tasks() if asyncio and asyncio._get_running_loop() else ()
-    return WeakSet(
-        task
-        for task in tasks
-        for callback, _ in task._callbacks or ()
-        if str(getattr(callback, "__module__", None)).startswith("asyncio")
-        or asyncio.isfuture(getattr(callback, "__self__", None))
-    )
+    if not (asyncio and asyncio._get_running_loop()):
+        return []
+
+    def is_waiter(callback: Any) -> bool:
+        is_task = asyncio.isfuture(getattr(callback, "__self__", None))
+        return is_task or str(getattr(callback, "__module__", None)).startswith("asyncio")
+
+    return [
+        _context_of(task)
+        for task in asyncio.all_tasks() - {asyncio.current_task()}
+        if any(is_waiter(callback) for callback, _ in task._callbacks or ())
+    ]
+
+
+def _context_of(task: Any) -> Context:
+    # Python 3.11 has no `get_context`, but lists the context first among a task's references.
+    found = [task.get_context()] if hasattr(task, "get_context") else gc.get_referents(task)
+    return next((each for each in found if type(each) is Context), Context())
 
 
 @contextmanager

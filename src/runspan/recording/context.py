@@ -10,7 +10,7 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 
 from runspan.budget.refusals import Boundary
-from runspan.budget.waiting import current_task
+from runspan.budget.waiting import awaited_contexts
 from runspan.guard import contain
 from runspan.pipeline.delivery import Pipeline
 from runspan.pipeline.ownership import Sighting
@@ -134,9 +134,6 @@ def current_frame() -> Frame | None:
     while frame is not None and frame.run is not None and frame.run.ended:
         if is_kept(frame, lease):
             break
-        if frame.run.unfinished and (task := current_task()) and task in frame.run.unfinished:
-            lease_variable.set(Lease(frame))  # for the tasks that this one starts
-            break
         frame = frame.outer
     if left is not None and left.muted and not (frame and frame.muted):
         (frame := Frame.within(frame)).muted = True
@@ -159,7 +156,19 @@ def is_kept(frame: Frame, lease: Lease | None) -> bool:
         if place.outlasts_run:
             return True
         place = place.outer
-    return lease is not None and lease.is_open and lease.run is frame.run
+    return lease is not None and lease.is_open and frame.run in lease.runs
+
+
+def keep_awaited_tasks(frame: Frame) -> None:
+    """One error ends a `gather`, and its other tasks would go on under no limit."""
+    for context in awaited_contexts():
+        place = context.get(frame_variable)
+        while place is not None and place.run is not frame.run:
+            place = place.outer
+        if place is not None:
+            lease, earlier = Lease(frame), context.get(lease_variable)
+            lease.runs += earlier.runs if earlier is not None and earlier.is_open else []
+            context.run(lease_variable.set, lease)
 
 
 def innermost(frame: Frame | None, parent: trace.SpanContext | None = None) -> Frame | None:
@@ -241,11 +250,11 @@ class Resumable:
 class Lease(Resumable):
     """The place of work that a run has handed over, which is the run's even after that ends."""
 
-    __slots__ = ("_token", "is_open", "run")
+    __slots__ = ("_token", "is_open", "runs")
 
     def __init__(self, frame: Frame | None, otel: otel_context.Context | None = None) -> None:
         super().__init__(frame, otel)
-        self.run, self.is_open = frame.run if frame else None, True
+        self.runs, self.is_open = [frame.run] if frame else [], True
 
     def __enter__(self) -> None:
         super().__enter__()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
 from opentelemetry.trace import SpanContext
@@ -45,8 +45,6 @@ class RunState:
     """Gets each event that is emitted in the run, and returns True if it has seen to it."""
     _user: tuple[str, int] | None = None
     """Whose it is, and the task or thread that began it."""
-    unfinished: Container[object] = ()
-    """The tasks that were still awaited when it was cut short. They stay its work."""
     dropped_spans = 0
     """How many of the oldest `spans` no longer holds."""
     gathered = 0

@@ -11,7 +11,6 @@ from opentelemetry.context import Context
 
 from runspan import conventions as names
 from runspan.budget.limits import RunLimits
-from runspan.budget.waiting import awaited_tasks, current_task
 from runspan.events.run_content import RunContent
 from runspan.exporters.routes import context_under
 from runspan.guard import contain
@@ -20,12 +19,12 @@ from runspan.pipeline.delivery import Pipeline
 from runspan.recording.carriers import headers_for, read_headers, trace_headers, with_baggage
 from runspan.recording.context import (
     Frame,
-    Lease,
     current_frame,
     current_run,
     inherited_frame,
     innermost,
     is_kept,
+    keep_awaited_tasks,
     lease_variable,
     open_frame,
 )
@@ -79,9 +78,7 @@ class RunStep(Step):
         if options.user_id is not None:
             run.serve(options.user_id)
         if self.outer is not None and parent is not None:
-            run.ledger.outlasts_parent = partial(
-                self._is_kept, self.outer, lease_variable.get(), current_task()
-            )
+            run.ledger.outlasts_parent = partial(self._is_kept, self.outer)
         if options.scope is not None:
             run.scope = options.scope
         try:
@@ -90,9 +87,8 @@ class RunStep(Step):
             self.contain("starting a run", error)
         self.track()
 
-    def _is_kept(self, outer: Frame, lease: Lease | None, task: object) -> bool:
-        is_unfinished = outer.run is not None and task is not None and task in outer.run.unfinished
-        return (self.outlasts_run and self.may_outlast) or is_unfinished or is_kept(outer, lease)
+    def _is_kept(self, outer: Frame) -> bool:
+        return (self.outlasts_run and self.may_outlast) or is_kept(outer, lease_variable.get())
 
     def _open_span(self, options: RunOptions, enclosing: RunState | None) -> None:
         run, name, remote = self.run, self.cleaner.name, None
@@ -148,9 +144,8 @@ class RunStep(Step):
 
     def conclude(self, error: BaseException | None, interrupted: bool) -> None:
         ledger = self.run.ledger
-        # One error ends a `gather`, and its other tasks would go on under no limit.
         if ledger.limited and (error is not None or ledger.has_refused or ledger.in_flight):
-            self.run.unfinished = self.guarded(awaited_tasks) or ()
+            self.guarded(keep_awaited_tasks, self)
         self.attributes |= self.run.close()
         if self.content is not None and self.span is not None:
             ending = names.SUCCESS if self.span.error is None else names.ERROR
