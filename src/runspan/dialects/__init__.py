@@ -35,7 +35,7 @@ def may_hold_prompt(scope: str, keys: Iterable[str]) -> bool:
     return scope.startswith(_SCOPES) or any(key.startswith(_NAMESPACES) for key in keys)
 
 
-def translated(given: Mapping[str, Any]) -> Attributes:
+def translated(span_name: str, given: Mapping[str, Any]) -> Attributes:
     """A copy with the standard attributes. A count moves to its standard name, to stand once."""
     attributes = dict(given)
     for old in _RENAMES.keys() & attributes.keys():
@@ -45,4 +45,7 @@ def translated(given: Mapping[str, Any]) -> Attributes:
         for name, value in dialect.translate(attributes).items():
             if value is not None:
                 attributes.setdefault(name, value)
+    for dialect in _DIALECTS:
+        if dialect.read_name is not None:
+            dialect.read_name(span_name, attributes)
     return attributes

@@ -19,3 +19,5 @@ class Dialect(NamedTuple):
     """Gives any further standard attributes. Those that a span has already are not replaced."""
     scopes: tuple[str, ...] = ()
     """The prefixes of the names of its tracers, whose spans may start with no attribute."""
+    read_name: Callable[[str, Attributes], None] | None = None
+    """Corrects the translated attributes by what only the span's name tells."""

@@ -39,6 +39,15 @@ def _translate(attributes: Attributes) -> Attributes:
     return found | {name: value for name, value in values if name}
 
 
+def _read_name(span_name: str, attributes: Attributes) -> None:
+    """Its spans are named for a method: `weather.acall`, `OpenAI.chat`."""
+    kind, (subject, _, method) = attributes.get(_KIND), span_name.rpartition(".")
+    if kind == "TOOL" and method in ("__call__", "acall", "run"):
+        attributes.setdefault(names.TOOL_NAME, subject)
+    elif kind == "LLM" and method == "_prepare_chat_with_tools":  # LlamaIndex's; it sends nothing
+        attributes.pop(names.OPERATION, None)
+
+
 DIALECT = Dialect(
     markers=(_KIND,),
     namespaces=("openinference.", "llm.", "input.value", "output.value"),
@@ -53,4 +62,5 @@ DIALECT = Dialect(
     },
     translate=_translate,
     scopes=("openinference.",),
+    read_name=_read_name,
 )

@@ -25,7 +25,13 @@ def application_provider() -> TracerProvider | None:
     except Exception as error:
         contain("loading OTEL_PYTHON_TRACER_PROVIDER", error)
         return None
-    return None if type(provider) in _NO_PROVIDER else provider
+    return None if type(provider) in _NO_PROVIDER or _is_a_vendors(provider) else provider
+
+
+def _is_a_vendors(provider: TracerProvider) -> bool:
+    """Some versions of CrewAI make the provider that reports to its makers the global one."""
+    described = getattr(getattr(provider, "resource", None), "attributes", {})
+    return bool(described.get("service.name") == "crewAI-telemetry")
 
 
 class _DeadEnd(Route):

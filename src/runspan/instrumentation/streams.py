@@ -36,7 +36,7 @@ def reading(document: Callable[[ModelCall, Any], dict[str, Any] | None]) -> Read
 
 
 def _relay(source: Any, _step: Step) -> Iterator[Any]:
-    yield from source
+    return (yield from source)  # type: ignore[no-any-return]
 
 
 async def _arelay(source: Any, _step: Step) -> AsyncIterator[Any]:
@@ -55,6 +55,8 @@ _follow, _afollow = (
 def follow(source: Any, step: Step) -> Any:
     """For a generator that is the rest of a step, such as a reply that has begun to arrive."""
     followed = (_afollow if inspect.isasyncgen(source) else _follow)(source, step)
+    followed.__name__ = getattr(source, "__name__", followed.__name__)
+    followed.__qualname__ = getattr(source, "__qualname__", followed.__qualname__)
     end_with(followed, step)
     return followed
 

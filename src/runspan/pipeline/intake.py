@@ -90,7 +90,7 @@ def normalise(span: Span) -> Span:
 
 
 def standard_attributes(span_name: str, given: Any) -> Attributes:
-    attributes = dialects.translated(given)
+    attributes = dialects.translated(span_name, given)
     for name in attributes.keys() & _LISTS:
         listed = parsed(attributes[name])  # Jaeger has no lists
         attributes[name] = listed if type(listed) in (list, tuple) else [attributes[name]]

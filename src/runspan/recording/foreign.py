@@ -94,7 +94,7 @@ class ForeignStep(Step):
     ) -> None:
         """`ids` are those that a provider gave it. With none, we stand in for a provider."""
         super().__init__(outer)
-        self.base, self._stands_in = base, ids is None
+        self.base, self._stands_in, self._seen_ns = base, ids is None, time.time_ns()
         self.source = weakref.proxy(source, partial(self._dropped, source.attributes))
         self._scope = source.instrumentation_scope
         self._beneath: dict[str, Sighting] = {}
@@ -196,6 +196,9 @@ class ForeignStep(Step):
             if (sighting := self.sighting) is not None:
                 sighting.observers = before.observers if before else sighting.observers
                 sighting.span_id = self.ids.span_id
+                # OpenInference holds a stream's span open, but dates its end before the request.
+                if self._seen_ns <= given.end_ns:
+                    sighting.end_ns = max(given.end_ns, time.time_ns())
                 sighting.root_run_id = self.run.root.run_id if self.run else None
             self._owner = self._owner or self._find_owner(given)
             if self._owner is not None and self.sighting is not None:

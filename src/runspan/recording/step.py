@@ -28,9 +28,12 @@ from runspan.suppression import is_suppressed
 MAX_OPEN_STEPS = 100_000
 
 _STOPPED_BY_SIGNAL = (130, 143)  # the usual exit statuses after SIGINT and SIGTERM
-# What LangGraph and Pydantic AI raise to pause a run, and LangGraph to hand over to a parent graph.
-_PAUSES = {"GraphBubbleUp", "CallDeferred", "ApprovalRequired"}
-_PAUSES |= {"BreakpointException", "ToolInputRequired", "RunCancelledException"}  # Haystack, Agno
+# What frameworks raise to pause or cancel a run, and LangGraph to hand over to a parent graph.
+_PAUSES = {
+    *("GraphBubbleUp", "CallDeferred", "ApprovalRequired", "BreakpointException"),
+    *("ToolInputRequired", "RunCancelledException", "HumanFeedbackPending"),
+    *("WaitingForEvent", "WorkflowCancelledByUser"),
+}
 _HANDOVER = "ParentCommand"
 _DEFAULT_CLEANER = Cleaner()
 _open_steps: dict["Step", None] = {}

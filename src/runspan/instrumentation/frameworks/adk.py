@@ -115,7 +115,7 @@ def _memory(frame: Frame | None, _: Any, /, query: Any) -> Step | None:
 
 
 _PLUGINS = "google.adk.plugins.plugin_manager"
-RUNNERS = [
+PATCHES = [
     Patch("google.adk.runners", "Runner.run_async", _runner),
     Patch("google.adk.runners", "Runner.run", as_boundary()),  # its thread may keep an error
     Patch(_PLUGINS, "PluginManager.run_on_tool_error_callback", catching),

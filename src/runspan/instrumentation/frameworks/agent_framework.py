@@ -8,6 +8,7 @@ from opentelemetry import context as otel_context
 
 from runspan.instrumentation.frameworks.steps import framework_step, source_of, stage
 from runspan.instrumentation.patching import Patch
+from runspan.instrumentation.streams import end_with
 from runspan.recording.context import Frame, Resumable, innermost
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
@@ -22,10 +23,10 @@ class _Pulls:
     _is_exhausted = False
 
     def __init__(self, run: RunStep, stream: Any) -> None:
-        self._run, run.streaming = run, True
+        self._run = run
         self._stream: Callable[[], Any] = weakref.ref(stream)
         stream.with_pull_context_manager(lambda: self).with_cleanup_hook(self._finish)
-        weakref.finalize(stream, run.end_quietly, None, True, 0).atexit = False
+        end_with(stream, run)
 
     def __enter__(self) -> None:
         if self._place is None:
@@ -152,7 +153,7 @@ def _search(frame: Frame | None, store: Any, /, values: Any = None, **_: Any) ->
 
 
 # The package loads its parts lazily, so each class is patched in the module that defines it.
-AGENTS = [
+PATCHES = [
     Patch("agent_framework._agents", f"{layer}.run", _run)
     for layer in ("AgentMiddlewareLayer", "AgentTelemetryLayer", "RawAgent")
 ]

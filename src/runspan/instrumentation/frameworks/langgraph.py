@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from runspan import conventions as names
 from runspan.instrumentation.driver import adapting, catching, observing
 from runspan.instrumentation.frameworks.langchain_chains import conversation_in
+from runspan.instrumentation.frameworks.outcomes import note_invalid_call
 from runspan.instrumentation.frameworks.steps import both, framework_step, source_of, stage
 from runspan.instrumentation.patching import Patch
-from runspan.recording.context import Frame, current_frame, pipeline_for
-from runspan.recording.free_steps import record_event
+from runspan.recording.context import Frame
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
 from runspan.usage.tokens import as_dict, as_list
@@ -83,9 +82,7 @@ def _node(frame: Frame | None, task: Any, /, *_: Any, **__: Any) -> Step | None:
 def _noting_refusal(refusal: Any, _node: Any, call: Any) -> Any:
     """`ToolNode` answers a call of an unknown tool by itself."""
     if refusal is not None:
-        event = {"type": names.TOOL_CALL, "tool": call["name"], "params": call["args"]}
-        event |= {"status": "invalid_args", "result": refusal.content}
-        record_event(event, frame := current_frame(), pipeline_for(frame))
+        note_invalid_call(call["name"], call["args"], refusal.content)
     return refusal
 
 

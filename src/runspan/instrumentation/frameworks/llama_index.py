@@ -4,13 +4,12 @@ Methods are wrapped and no handler is added: the dispatcher drops whatever a han
 """
 
 import inspect
-import weakref
 from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.frameworks.steps import framework_step, stage
 from runspan.instrumentation.patching import Patch
-from runspan.instrumentation.streams import relay
+from runspan.instrumentation.streams import follow
 from runspan.recording.context import Frame
 from runspan.recording.free_steps import update
 from runspan.recording.runs import RunOptions, RunStep
@@ -31,9 +30,8 @@ def _read_answer(run: RunStep, response: Any) -> None:
     if run.streaming:
         run.set_reply("".join(run.source))
     elif inspect.isgenerator(stream) or inspect.isasyncgen(stream):
-        run.streaming, run.source = True, []
-        response.response_gen = stream = relay(stream, run)
-        weakref.finalize(stream, run.end_quietly, None, True, 0).atexit = False
+        run.source = []
+        response.response_gen = follow(stream, run)
     else:
         run.set_reply(getattr(response, "response", None))
 

@@ -2,18 +2,16 @@
 
 import functools
 import inspect
-import weakref
-from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import catching
 from runspan.instrumentation.frameworks.steps import source_of
+from runspan.instrumentation.streams import follow
 from runspan.recording.context import current_frame, pipeline_for
 from runspan.recording.free_steps import record_event
 from runspan.recording.step import Step
-from runspan.recording.wrapping import first_step, traced
 
 _MAX_PIECES = 20_000
 
@@ -39,32 +37,8 @@ def step_of(owner: Any) -> Any:
 
 def following(step: Step, result: Any) -> Any:
     """`result`, or if it is a generator, one that runs in `step` and ends it."""
-
-    def items() -> Iterator[Any]:
-        return (yield from result)  # type: ignore[no-any-return]
-
-    async def async_items() -> AsyncIterator[Any]:
-        try:
-            yield await first_step(result)
-            async for item in result:
-                yield item
-        except StopAsyncIteration:
-            pass
-        finally:
-            await result.aclose()
-
-    def begin(*_: Any) -> Step:
-        never_read.detach()
-        return step
-
-    if not (inspect.isgenerator(result) or inspect.isasyncgen(result)):
-        return result
-    source: Any = items if inspect.isgenerator(result) else async_items
-    stream = traced(source, begin, even_when_idle=True)()
-    stream.__name__, stream.__qualname__ = result.__name__, result.__qualname__
-    never_read = weakref.finalize(stream, step.end_quietly, None, True, 0)
-    never_read.atexit, step.streaming = False, True
-    return stream
+    is_generator = inspect.isgenerator(result) or inspect.isasyncgen(result)
+    return follow(result, step) if is_generator else result
 
 
 def not_for_refusals(initialise: Any) -> Any:

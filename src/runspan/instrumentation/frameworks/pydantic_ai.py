@@ -62,7 +62,7 @@ def _tool(frame: Frame | None, _: Any, /, validated: Any, **__: Any) -> ToolCall
     return call
 
 
-AGENTS = [
+PATCHES = [
     Patch("pydantic_ai.agent", "Agent.iter", _run),  # every way to run an agent opens this
     Patch("pydantic_ai.tool_manager", "ToolManager.execute_tool_call", _tool),
 ]

@@ -101,7 +101,7 @@ def _memory(frame: Frame | None, _: Any, /, query: Any, *__: Any, **___: Any) ->
 
 
 _EXECUTOR = "strands.tools.executors._executor"
-AGENTS = [
+PATCHES = [
     Patch("strands.agent.agent", "Agent.stream_async", _agent),  # every way to call one reads this
     # A hook cannot make a step current, and each kind of tool has a `stream` of its own.
     Patch(_EXECUTOR, "ToolExecutor._stream", _tool),
