@@ -54,7 +54,7 @@ _follow, _afollow = (
 
 def follow(source: Any, step: Step) -> Any:
     """For a generator that is the rest of a step, such as a reply that has begun to arrive."""
-    followed = (_afollow if inspect.isasyncgen(source) else _follow)(source, step)
+    followed: Any = (_afollow if inspect.isasyncgen(source) else _follow)(source, step)
     followed.__name__ = getattr(source, "__name__", followed.__name__)
     followed.__qualname__ = getattr(source, "__qualname__", followed.__qualname__)
     end_with(followed, step)
