@@ -55,6 +55,8 @@ class Span:
     parent_is_remote: bool = False
     marked_ok: bool = False
     """Its status was set to OK, where most spans leave it unset."""
+    max_value_len: int | None = field(default=None, compare=False, repr=False)
+    """Its tracer's bound on a text in a flat event. None for a span that was read from a file."""
 
     @property
     def service(self) -> str | None:

@@ -111,3 +111,39 @@ def test_the_users_random_sequence_is_neither_used_nor_shifted():
         draws.append(random.random())
     assert draws == [random.Random(0).random()] * 2
     assert runs[0].run_id != runs[1].run_id and runs[0].otel_trace_id != runs[1].otel_trace_id
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("auth:login", "url.full", "http://auth:8080/verify"),
+        ("token:refresh", "http.host", "auth:8080"),
+        ("GET", "url.path", "/home/feed"),
+        ("q", "db.statement", "SELECT * FROM t\nWHERE\n  token = $1 AND password = ? LIMIT 5"),
+        ("q", "db.statement", "SELECT 1 FROM u JOIN k ON k.api_key = u.api_key"),
+        ("q", "db.statement", "INSERT INTO u (name, password) VALUES (%s, %s)"),
+        ("q", "db.statement", "GET session:a81f3c9d2e77 password:reset:42"),
+        ("q", "cloud.resource_id", "arn:aws:secretsmanager:eu-west-1:123:secret:prod/db-Ab3xY9"),
+        ("q", "authorization.duration_ms", 12.5),
+        ("q", "password", 3),
+        ("q", "auth", "oauth2"),
+        ("q", "cache.key", "a81f3c9d2e77"),
+        ("q", "cookie.consent", ("analytics", "ads")),
+        ("q", "order", "4111111111111111"),
+    ],
+)
+def test_on_the_applications_spans_only_what_is_surely_a_credential_is_masked(name, key, value):
+    backend = Backend()
+    backend.provider.add_span_processor(runspan.RedactingSpanProcessor())
+    backend.tracer.start_span(name, attributes={key: value}).end()
+    assert backend.span(name).attributes[key] == value
+
+
+def test_another_librarys_genai_span_gets_the_doubtful_rules_and_the_users_mask():
+    backend = Backend()
+    backend.provider.add_span_processor(runspan.RedactingSpanProcessor(mask=str.upper))
+    text = f"my password is {PASSWORD}"
+    backend.tracer.start_span("chat", attributes={"gen_ai.prompt": text}).end()
+    backend.tracer.start_span("query", attributes={"note": "as it was"}).end()
+    assert backend.span("chat").attributes["gen_ai.prompt"] == "MY PASSWORD IS ***"
+    assert backend.span("query").attributes["note"] == "as it was"

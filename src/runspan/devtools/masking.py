@@ -1,6 +1,6 @@
 """Masks the secrets that a trace's writer left in. Nothing leaves a source without passing here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -55,6 +55,12 @@ def quote_pairs(pairs: Iterable[tuple[str, Any]], limit: int) -> str:
 
 
 def mask_spans(spans: Iterable[Span]) -> list[Span]:
-    """A secret that one of them gives away is masked in those after it too."""
+    given = list(spans)
+    return in_any_order(lambda known: [clean_span(span, _CLEANER, known) for span in given])
+
+
+def in_any_order(mask_all: Callable[[set[str]], list[Span]]) -> list[Span]:
+    """Spans in which a secret that any of them gives away is masked, before that one or after."""
     known: set[str] = set()
-    return [clean_span(span, _CLEANER, known) for span in spans]
+    spans = mask_all(known)
+    return mask_all(known) if known else spans

@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from runspan import conventions as names
+from runspan.redaction.hits import shortened
 from runspan.spans import Attributes, Span, parsed
 from runspan.usage.tokens import Usage, count
 
@@ -16,6 +17,7 @@ Event = dict[str, Any]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _OUR_EVENTS = (names.EXCEPTION_EVENT, names.RETRY_EVENT)
+_LONGER_ON_A_SPAN = ("message", "params", "result")
 _SEARCHES = {
     "rag_retrieve": (names.RETRIEVAL, names.RETRIEVAL_QUERY),
     "memory_search": (names.SEARCH_MEMORY, names.MEMORY_QUERY),
@@ -57,6 +59,12 @@ def to_event(span: Span) -> Event | None:
         add("status", span.status)
     if span.error is not None and "status" not in event and kind != names.RUN_ERROR:
         event |= {"status": names.ERROR, **failure_fields(span)} | event
+    if span.max_value_len is not None:
+        for key in _LONGER_ON_A_SPAN:
+            if key in event and (
+                names.STEP_TYPE not in attributes or (key == "message" and event[key] == span.error)
+            ):
+                event[key] = shortened(event[key], span.max_value_len)
     if span.scope is None:
         for key, value in _written_by_application(span):
             add(key, value)

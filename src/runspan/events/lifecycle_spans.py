@@ -45,15 +45,20 @@ def to_spans(
     Ids derive from each `trace_id`, so the same events always give the same spans, and a run that
     is converted apart from its parent still names it. Raises `ValueError` for a malformed event.
     """
-    runs: dict[str, _Run] = {}
-    cleaner = cleaner or Cleaner()
-    for number, event in enumerate(events, 1):
-        if not isinstance(event, Mapping) or not isinstance(event.get("type"), str):
-            raise ValueError(f"lifecycle event {number} is not an object with a type")
-        key, at = str(event.get("trace_id")), _time_ns(event, number)
-        if key not in runs:
-            runs[key] = _Run(event, at, cleaner, prices, agent_name, (metadata or {}).get(key))
-        runs[key].read(event["type"], as_dict(event.get("data")), at)
+    given, cleaner = list(events), cleaner or Cleaner()
+    known: set[str] = set()
+    for _ in range(2):  # an event may give away a secret that an earlier one repeats
+        runs: dict[str, _Run] = {}
+        for number, event in enumerate(given, 1):
+            if not isinstance(event, Mapping) or not isinstance(event.get("type"), str):
+                raise ValueError(f"lifecycle event {number} is not an object with a type")
+            key, at = str(event.get("trace_id")), _time_ns(event, number)
+            if key not in runs:
+                details = (metadata or {}).get(key)
+                runs[key] = _Run(event, at, cleaner, prices, agent_name, details, known)
+            runs[key].read(event["type"], as_dict(event.get("data")), at)
+        if not known:
+            break
     for run in runs.values():
         run.close()
         if capture_content:
@@ -99,10 +104,11 @@ class _Run:
         prices: PriceBook,
         agent_name: str,
         metadata: Mapping[str, Any] | None,
+        known: set[str],
     ) -> None:
         self.key, self.cleaner, self._prices = str(first.get("trace_id")), cleaner, prices
         self.parent_key = str(parent) if (parent := first.get("parent_trace_id")) else None
-        self._known: set[str] = set()
+        self._known = known
         self.content = RunContent(cleaner, self._known)
         self._shared: Attributes = {names.RUN_ID: cleaner.unique_identifier(self.key)}
         if (group := first.get("run_group_id")) is not None:
@@ -112,7 +118,7 @@ class _Run:
         if self.parent_key:
             attributes[names.PARENT_RUN_ID] = cleaner.unique_identifier(self.parent_key)
         if metadata:
-            attributes[names.RUN_METADATA] = orjson.dumps(cleaner.value(metadata)).decode()
+            attributes[names.RUN_METADATA] = orjson.dumps(cleaner.value(metadata, known=known)).decode()
         name = f"{names.INVOKE_AGENT} {agent_name}"
         self.span = Span(name, "", _derived_id(self.key, 8), None, at, at, attributes)
         self.steps: list[Span] = []

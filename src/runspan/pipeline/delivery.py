@@ -21,6 +21,8 @@ from runspan.exporters.otel import OTelExporter, application_provider
 from runspan.exporters.routes import HIDDEN, LOCAL, Route
 from runspan.guard import contain, within
 from runspan.metrics.choice import MeterChoice
+from runspan.redaction.echoes import environment
+from runspan.redaction.spans import MAX_TEXT_LEN
 from runspan.redaction.text import redactor_for
 from runspan.redaction.values import Cleaner
 from runspan.spans import Span, resource_of
@@ -52,17 +54,26 @@ class Pipeline:
         strict: bool = False,
         extra_secret_keys: Iterable[str] = (),
         extra_secret_patterns: Iterable[str | re.Pattern[str]] = (),
+        redact_personal: bool = False,
+        mask: Callable[[str], str] | None = None,
         capture_content: bool | None = None,
         prices: Mapping[str, Mapping[str, float]] | None = None,
         tracer_provider: TracerProvider | None = None,
     ) -> None:
         if type(max_value_len) is not int or max_value_len < 0:
             raise ValueError(f"max_value_len must be a whole number, not {max_value_len!r}")
-        redactor = redactor_for(extra_secret_keys or (), extra_secret_patterns or ())
-        self.cleaner = Cleaner(redactor if redact else None, max_value_len)
+        if not redact and (redact_personal or mask is not None):
+            raise ValueError(
+                "redact=False turns off redact_personal and mask too: drop one of them"
+            )
+        redactor = redactor_for(
+            extra_secret_keys or (), extra_secret_patterns or (), redact_personal, mask
+        )
         self.prices = PriceBook(prices)
         self.strict = strict
         self.capture_content = _capture_asked_for() if capture_content is None else capture_content
+        content_len = MAX_TEXT_LEN if self.capture_content else 0
+        self.cleaner = Cleaner(redactor if redact else None, max_value_len, content_len)
         self.resource = resource_of(os.environ.get("OTEL_SERVICE_NAME"))
 
         sinks: list[Sink] = [MemoryExporter()] if exporters is None else list(exporters)
@@ -114,6 +125,7 @@ class Pipeline:
 
     def begin_trace(self) -> Route:
         """The route for an outermost span. Its end may come too late to start a sink's thread."""
+        environment.read_if_resized()
         for sink in self._span_sinks:
             sink.prepare()
         route = self.route()

@@ -23,7 +23,7 @@ from runspan.recording.model_attributes import (
     span_name,
 )
 from runspan.recording.step import Step
-from runspan.redaction.values import remember_secret
+from runspan.redaction.echoes import remember_secret
 from runspan.spans import Attributes
 from runspan.usage.tokens import ASSUMED_TOKENS, Usage, count
 from runspan.wire import content

@@ -119,6 +119,7 @@ class OpenSpan:
                 drop_content(self.written)
         if self.written is not None:
             self._merge(span, self.written)
+        span.max_value_len = self.pipeline.cleaner.max_len
         if run is not None:
             run.keep(span)
         self.pipeline.deliver(span, self.route, export, run.agent if run else None)

@@ -30,6 +30,7 @@ from runspan.recording.context import (
 )
 from runspan.recording.run_state import RunState
 from runspan.recording.step import Step
+from runspan.redaction.tokens import own_ids
 from runspan.spans import Attributes
 
 
@@ -72,7 +73,7 @@ class RunStep(Step):
         super().__init__(outer if late else open_frame(outer), options.pipeline)
         self.name, self.call = options.name, None
         parent: RunState | None = self.outer.run if self.outer else None
-        run_id = f"{new_trace_id():032x}"
+        own_ids.append(run_id := f"{new_trace_id():032x}")
         self.run = run = RunState(run_id, options.name, self.pipeline, parent, options.limits)
         self.known_secrets = run.known_secrets
         if options.user_id is not None:
@@ -136,7 +137,9 @@ class RunStep(Step):
 
     def _keep(self, attributes: Attributes, name: str, value: object) -> None:
         """Set an attribute, in a form that every version of the SDK keeps."""
-        if (value := self.cleaner.value(value, items=200, known=self.known_secrets)) is None:
+        limit = None if name == names.RUN_SCOPE else self.cleaner.content_len
+        value = self.cleaner.value(value, limit=limit, items=200, known=self.known_secrets)
+        if value is None:
             return
         if type(value) is list and {*map(type, value)} in ({str}, {bool}, {int}, {float}):
             value = tuple(value)

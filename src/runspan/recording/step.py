@@ -285,7 +285,7 @@ class Step(Frame):
         """Record a failure that was stated, and not raised."""
         if self.span is not None and self.span.error is None:
             self.attributes[names.ERROR_TYPE] = self.cleaner.name(error_type)
-            self.span.error = self.cleaner.text(message, known=tuple(self.known_secrets))
+            self.span.error = self.cleaner.error(message, self.known_secrets)
 
 
 def refusal_at(frame: Frame | None, refusal: RunStopped) -> BaseException:

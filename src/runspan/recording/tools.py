@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import orjson
 
@@ -12,11 +12,23 @@ from runspan.pipeline.ownership import Sighting
 from runspan.recording.context import Frame, current_frame
 from runspan.recording.step import Reader, Step
 from runspan.recording.wrapping import Function, decorated, is_traced_in_place
+from runspan.redaction.hits import with_more_cut
+from runspan.redaction.records import is_table
+from runspan.redaction.values import Cleaner
 
 MAX_ITEMS = 200
 """Of the arguments, and of the result."""
 _TEXT_IN_ALL = 20  # times max_value_len
 _KEPT_YIELDS = 20
+_READ_PAST_THE_CUT = 4096
+_ALREADY_CUT = Cleaner(max_len=2**24)
+
+
+class _Chunk(NamedTuple):
+    """The start of a text that a generator yielded, not yet cleaned."""
+
+    text: str
+    left_out: int
 
 
 def admit_tool(
@@ -48,6 +60,7 @@ class ToolCall(Step):
 
     _yielded: list[Any] | None = None
     _unkept_yields = 0
+    _text_after = ""
     _result: Any = None
     _status = names.SUCCESS
     error_type = "_OTHER"
@@ -84,17 +97,36 @@ class ToolCall(Step):
 
     def _clean(self, value: object) -> Any:
         cleaner = self.cleaner
-        characters = _TEXT_IN_ALL * max(cleaner.max_len, 200)
+        limit = cleaner.content_len
+        characters = max(_TEXT_IN_ALL * max(cleaner.max_len, 200), limit)
         return cleaner.value(
-            value, items=MAX_ITEMS, characters=characters, known=self.known_secrets
+            value, limit=limit, items=MAX_ITEMS, characters=characters, known=self.known_secrets
         )
 
     def keep_item(self, item: Any) -> None:
         self._yielded = kept = self._yielded or []
         if len(kept) == _KEPT_YIELDS:
             self._unkept_yields += 1
+            if type(item) is str and len(self._text_after) < _READ_PAST_THE_CUT:
+                self._text_after += item[:_READ_PAST_THE_CUT]
+        elif self.records and type(item) is str:  # cleaned at the end, with the chunks around it
+            room = self.cleaner.content_len + _READ_PAST_THE_CUT
+            kept.append(_Chunk(item[:room], max(0, len(item) - room)))
         elif self.records:
             kept.append(self._clean(item))
+
+    def _clean_yields(self, items: list[Any]) -> list[Any]:
+        """A secret may be split over chunks, or be named by an earlier row."""
+        chunks = {index: item for index, item in enumerate(items) if type(item) is _Chunk}
+        texts = [chunk.text for chunk in chunks.values()]
+        if (redactor := self.cleaner.redactor) is not None:
+            if texts:
+                texts = redactor.mask_across([*texts, self._text_after], self.known_secrets)
+            elif is_table(items):
+                items = _ALREADY_CUT.value(items, items=_KEPT_YIELDS * 2 * MAX_ITEMS)
+        for (index, chunk), text in zip(chunks.items(), texts, strict=False):
+            items[index] = with_more_cut(self._clean(text), chunk.left_out)
+        return [*items, f"…+{self._unkept_yields} more"] if self._unkept_yields else items
 
     def set_outcome(self, result: object, status: str = names.SUCCESS) -> None:
         """`status` may be any of the flat dialect's, such as `error` or `rejected`."""
@@ -106,9 +138,12 @@ class ToolCall(Step):
         result, self._result = self._result, None
         if self.span is None:
             return
-        if self._yielded and self._unkept_yields:
-            self._yielded.append(f"…+{self._unkept_yields} more")
-        result = self._yielded if result is None else self._clean(result)
+        given = result
+        result = (
+            self._yielded and self._clean_yields(self._yielded)
+            if given is None
+            else self._clean(given)
+        )
         if type(result) is str:
             self.attributes[names.TOOL_RESULT] = result
         elif result is not None:
@@ -121,6 +156,8 @@ class ToolCall(Step):
                 self.error_type if self._status == names.ERROR else self._status
             )
             self.span.error = self.attributes.get(names.TOOL_RESULT, "")
+            if type(given) is str:
+                self.span.error = self.cleaner.error(given, self.known_secrets)
 
 
 @overload

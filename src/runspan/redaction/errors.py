@@ -2,7 +2,7 @@
 
 import traceback
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from runspan import conventions as names
@@ -24,9 +24,8 @@ class Failure(NamedTuple):
         return dict(zip(keys, self, strict=True))
 
 
-def describe_error(error: BaseException, cleaner: Cleaner, known: Iterable[str] = ()) -> Failure:
+def describe_error(error: BaseException, cleaner: Cleaner, known: Collection[str] = ()) -> Failure:
     """The stack trace leaves out source lines, which may hold literals and cost a file read."""
-    secrets = tuple(known)
     chain: list[BaseException] = []
     cause: BaseException | None = error
     while cause is not None and len(chain) < _MAX_CAUSES:
@@ -35,7 +34,7 @@ def describe_error(error: BaseException, cleaner: Cleaner, known: Iterable[str] 
             cause = cause.exceptions[0]
         else:
             cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
-    messages = [_message(link, cleaner, secrets) for link in chain]
+    messages = [_message(link, cleaner, known) for link in chain]
     sections = [
         f"Traceback (most recent call last):\n{_frames(link, cleaner)}{_type_name(link)}: {message}"
         for link, message in zip(chain, messages, strict=True)
@@ -51,9 +50,9 @@ def _type_name(error: BaseException) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def _message(error: BaseException, cleaner: Cleaner, known: tuple[str, ...]) -> str:
+def _message(error: BaseException, cleaner: Cleaner, known: Collection[str]) -> str:
     try:
-        return cleaner.text(str(error), known=known)
+        return cleaner.error(str(error), known)
     except Exception:  # its __str__ is the user's code
         cleaner.withheld += 1
         return WITHHELD

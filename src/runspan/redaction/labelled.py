@@ -1,40 +1,38 @@
-"""Finds secrets that the text around them gives away: `password=…`, `Bearer …`, `user:…@host`.
+"""Finds the value that directly follows a secret name: `password=…`, `"token": "…"`, `<pw>…`.
 
 Every pattern here starts at a literal, and never rereads what it has passed, so time is linear.
 """
 
 import re
-from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import NamedTuple
 
-from runspan.redaction.keys import Label, is_working_directory, looks_generated
+from runspan.redaction import keys
+from runspan.redaction.hits import Hit
+from runspan.redaction.keys import Label
+from runspan.redaction.looks import MASK, is_placeholder, looks_like_password
 
-MASK = "***"
-
-
-class Hit(NamedTuple):
-    start: int
-    end: int
-    replacement: str = MASK
-
-
-_NAME_SO_FAR = re.compile(r"[\w.-]*+(?: (?:ipa|ssecca|terces|etavirp))?", re.IGNORECASE)  # reversed
+_NAME_SO_FAR = re.compile(  # reversed
+    r"[\w.-]*+(?: (?:ipa|ssecca|terces|etavirp|ed tom|atak)\b)?", re.IGNORECASE
+)
 _REST_OF_LABEL = re.compile(
-    r"""(?P<name>[\w.-]{0,48}+)(?:\ provided|\ is(?=:))?(?P<quote>\\{0,7}+["'])?\]?
-    (?:\*\*|`|\x1b\[[0-9;]{0,8}m)?+                             # Markdown, a terminal's colours
+    r"""(?P<name>[\w.-]{0,48}+)(?:\ provided|\ is(?=:)|\ \([\w ]{1,24}+\)(?=:))?
+    (?P<quote>\\{0,7}+["'])?\]?(?:\*\*|`)?+
     (?: :\ (?:str|string|String|SecretStr|Optional\[str\]|str\ \|\ None)\ =\ ?     # a declaration
-      | [ \t]{0,16}+(?:=>|:=|=(?!=)|:(?!:|//))(?:\*\*(?=\ )|\x1b\[0?m)?+[ \t]{0,16}+
-      | (?:,|(?=\s))\s{0,40}+\\{0,7}+["']?                      # {"name": "TOKEN", "value": …}
-        (?:value|(?:Parameter)?Value)\\{0,7}+["']?\ ?[:=]\ ?
+      | [ \t]{0,128}+(?P<sign>=>|:=|\?=|=(?!=)|:(?!:|//))(?:\*\*(?=\ ))?+[ \t]{0,128}+
+      | (?P<record>,?                                           # {"name": "TOKEN", "value": …}
+          (?:\s{0,40}+\\{0,7}+["']?(?!(?i:name|key|field))\w{1,24}+\\{0,7}+["']?\ ?[:=]\ ?
+            (?:"[^"\n]{0,80}+"|'[^'\n]{0,80}+'|\w{1,16}+),?){0,3}?
+          \s{0,40}+\\{0,7}+["']?(?<!\w)(?i:(?:parameter|string|new_?|old_?)?value|val)
+          \\{0,7}+["']?\ ?[:=]\ ?
+        | \n\ \ [^\n]{1,300}?\ input_value=)                    # pydantic
       | (?P<pair>,\s{0,40}+(?=b?\\{0,7}+["']))
       | (?P<tag>(?:\ [\w:]{1,32}+="[^"<]{0,200}+"){0,4}+>(?:<!\[CDATA\[)?)
-      | (?P<space>\ (?:is\ )?)
+      | (?P<space>\ )
     )""",
     re.VERBOSE,
 )
-_OPENING_QUOTE = re.compile(r"""[bur]?(\\{0,7}+["'`])""")
+_OPENING_QUOTE = re.compile(r"""[burf]?(\\{0,7}+["'`])""")
 _TRIPLE_QUOTED = re.compile(r"""[bur]?("{3}|'{3})((?s:.*?))(?:\1|\Z)""")
 _YAML_BLOCK = re.compile(r"[|>][+-]?\r?\n([ \t]++)([^\n]*+(?:\n++\1[^\n]*+)*+)")
 # Only a quoted text or a lone word: anything else there is a nested mapping, or code.
@@ -47,21 +45,30 @@ _QUOTE = re.compile(r"""(?<!\\)(\\*+)(["'`])""")
 _BRACKET = re.compile(r"[\[\]{}()]")
 # Punctuation is part of a password unless what follows shows that it ends the value.
 _BARE_VALUE = re.compile(
-    r"""(?:[^\s"'\\,;&<]++|[,;&](?![\s"']|[\w.-]{1,48}+[=:]|\Z)|["'<](?=\w)|\\(?![nrt"'\\]))++"""
+    r"""(?:[^\s"'\\,;&<\u3001\u3002]++|[,;&](?![\s"']|[\w.-]{1,48}+[=:]|\Z)|["'<](?=\w)|\\(?![nrt"'\\]))++"""
 )
 _TAG_START = re.compile(r"<(?:\w++:)?\Z")
 _JSON_SCALAR = re.compile(r"[^\s,}\]\\]++")
 _REST_OF_LINE = re.compile(r"""(?:[^\r\n"'\\]++|(?<==)"[^"\r\n]{0,512}+")++""")
 _ELEMENT_TEXT = re.compile(r"(?<=CDATA\[)(?s:.+?)(?=\]\]>|\Z)|[^<]++")
-_SUSPECT_VALUE = re.compile(r"""\\{0,7}+["']?([\w+/=%~.-]{8,128}+)""", re.ASCII)
+_LAST_OF_PAIR = re.compile(r"""[^"'\n]{0,256}+["']\)""")
 _WHOLE_LINE_NAMES = ("authorization", "cookie", "passphrase", "connection_string")
-_NO_SECRET = frozenset({"null", "none", "true", "false", "undefined", "str", "string", MASK})
+_MORE_WORDS = re.compile(r"(?: [^\s=:/\\\"'#|&;,<>()-][^\s=:/\\\"',;]*+){1,11}+(?=\r?$|\\n)", re.M)
+_NEW_VALUE = re.compile(r"""\\{0,7}+["']? ?(?:->|=>|→) ?""")
+_SENTENCE = re.compile(
+    r"(?i:\b(?:the|an?|to|of|for|is|are|was|if|or|and|not|no|in|with|that|this|must|be|use[ds]?)\b)"
+)
+_CODE = re.compile(
+    r"""(?:await\ |new\ |not\ |[*&!])?(?P<name>[A-Za-z_]\w{0,64}+(?:(?:\.|::|->)[A-Za-z_]\w*+){0,8}+)
+    (?P<then>\(\)|[(\[](?=["'\r\n*]|[\w.]{1,64}+[,)\](\[=\ ])|\ \|\ |\ =\ |\ (?:if|or|and|\+)[ ]
+      |[,)]?(?=\r?$)|[,;)](?=\s|:|\)))?""",
+    re.VERBOSE | re.MULTILINE,
+)
+_HOLDS_A_LITERAL = re.compile(r"""["']|\d""")
 
 
 def may_hold_label(text: str) -> bool:
-    return (
-        ":" in text or "=" in text or "(" in text or "<" in text or "--" in text or " is " in text
-    )
+    return ":" in text or "=" in text or "(" in text or "<" in text or "--" in text
 
 
 def label_positions(lowered: str, needle: str) -> list[int]:
@@ -72,183 +79,195 @@ def label_positions(lowered: str, needle: str) -> list[int]:
 
 @cache
 def _possible_label(needle: str, may_be_option: bool) -> re.Pattern[str]:
-    spaced = " " if may_be_option else r""" is[ :]| provided| [\w:]{1,32}+=\""""
-    ending = rf"""[ \t]{{0,16}}+[:=]|[\\"'\]>*`\x1b]|\s{{1,40}}+value:|{spaced}"""
-    return re.compile(rf"{needle}(?=[\w.?-]{{0,48}}+(?:{ending}))")
+    spaced = " " if may_be_option else r""" is:| provided| \(| [\w:]{1,32}+=\""""
+    ending = rf"""[ \t]{{0,128}}+\??[:=]|[\\"'\]>*`]|\n  |\s{{1,40}}+value:|{spaced}"""
+    return re.compile(rf"{needle}(?=[\w.-]{{0,48}}+(?:{ending}))")
+
+
+def name_at(text: str, position: int) -> tuple[str, str]:
+    """What precedes the name that `position` lies in, and that name up to `position`."""
+    behind = text[max(0, position - 64) : position]
+    split = len(behind) - _NAME_SO_FAR.match(behind[::-1]).end()  # type: ignore[union-attr]
+    return behind[:split], behind[split:]
 
 
 def after_labels(
-    text: str, positions: Iterable[int], label_of: Callable[[str], Label]
+    text: str, positions: Iterable[int], label_of: Callable[[str], Label], only_sure: bool = False
 ) -> Iterator[Hit]:
     """The values of secret names. `positions`, ascending, each lie inside a possible name."""
     passed = 0
     for position in positions:
         if position < passed or not (rest := _REST_OF_LABEL.match(text, position)):
             continue
-        behind = text[max(0, position - 64) : position]
-        if rest["space"] == " " and "--" not in behind:
+        if rest["space"] and text.find("--", max(0, position - 64), position) < 0:
             continue  # an ordinary word in prose
-        split = len(behind) - _NAME_SO_FAR.match(behind[::-1]).end()  # type: ignore[union-attr]
-        before, name = behind[:split], behind[split:] + rest["name"]
+        before, name = name_at(text, position)
+        name += rest["name"]
         label = _label_in_place(label_of(name), name, before, rest)
-        if label is Label.SUSPECT:
-            value = _SUSPECT_VALUE.match(text, rest.end())
-            label = Label.SECRET if value and looks_generated(value[1]) else label
-        if is_working_directory(name, text[rest.end() : rest.end() + 4]):
+        if label is Label.PLAIN or label is Label.IDENTIFIER:
             continue
-        if label is Label.SECRET and (hit := _value(text, rest, name, before)):
-            passed = hit.end
-            if hit.end > hit.start and text[hit.start : hit.end].lower() not in _NO_SECRET:
-                yield hit
+        # A doubtful value is judged by its start, so that one which is kept is not read to its end.
+        end = rest.end() + 160
+        if not (hit := _value(text, rest, name, before, label, end)):
+            continue
+        value = text[hit.start : hit.end]
+        if label is not Label.SECRET:
+            value = value.partition(" ")[0].rstrip(".)]}")
+            hit = hit._replace(end=hit.start + len(value))
+        if only_sure and rest["sign"] == ":" and not rest["quote"] and rest[0].endswith(":"):
+            continue  # a host and port, a Redis key, an ARN
+        is_secret = keys.is_surely_secret if only_sure and "?" not in before else keys.is_secret
+        if not value or is_placeholder(value) or not is_secret(label, name, value):
+            continue
+        if hit.end >= end - 8:
+            hit = _value(text, rest, name, before, label, len(text)) or hit
+        yield hit
+        passed = hit.end
+        if (arrow := _NEW_VALUE.match(text, passed)) and (
+            new := _quoted_or_bare(text, arrow.end())
+        ):
+            passed = new.end
+            yield new
 
 
 def _label_in_place(label: Label, name: str, before: str, rest: re.Match[str]) -> Label:
     if rest["tag"]:
         return label if _TAG_START.search(before) else Label.PLAIN
     if rest["pair"]:
-        return label if "(" in before[-3:] or name.startswith("--") else Label.PLAIN
-    if rest["space"] == " is ":
-        return Label.SUSPECT if label is Label.SECRET else Label.PLAIN
+        if name.startswith("--") or label is not Label.SECRET:
+            return label
+        # ("password", "email") lists names.
+        after = _OPENING_QUOTE.match(rest.string, rest.end())
+        is_pair = after and "(" in before[-3:] and _LAST_OF_PAIR.match(rest.string, after.end())
+        return label if is_pair and ".get" not in before[-8:] else Label.LIKELY
     if rest["space"]:
         return label if name.startswith("--") else Label.PLAIN
     if before.endswith(("?", "&")):  # in a query string, `key` and `sig` mean credentials
+        if name == "code":
+            return Label.SUSPECT
         return (
-            Label.SUSPECT if name == "code" else Label.SECRET if label is Label.SUSPECT else label
+            Label.SECRET
+            if name.lower().endswith(("key", "sig", "signature", "session", "pass"))
+            and label is not Label.IDENTIFIER
+            else label
         )
+    # Within a name such as auth:8080, arn:…:secret:prod or /token:refresh.
+    if label is Label.SECRET and rest[0].endswith(":") and not rest["quote"]:
+        is_inside = before.endswith((":", "/")) or not keys.is_unmistakable(name)
+        if not rest.string.startswith(("\n", "\r", '"', "'"), rest.end()) and is_inside:
+            return Label.LIKELY
     return label
 
 
-def _value(text: str, label: re.Match[str], name: str, before: str) -> Hit | None:
-    start = label.end()
-    if block := _TRIPLE_QUOTED.match(text, start) or _YAML_BLOCK.match(text, start):
+def _quoted_or_bare(text: str, start: int) -> Hit | None:
+    if quoted := _OPENING_QUOTE.match(text, start):
+        return Hit(quoted.end(), _closing_quote(text, quoted.end(), quoted[1], len(text)))
+    bare = _BARE_VALUE.match(text, start)
+    return Hit(start, bare.end()) if bare and not bare[0].startswith(("(", "null")) else None
+
+
+def _value(
+    text: str, rest: re.Match[str], name: str, before: str, label: Label, end: int
+) -> Hit | None:
+    """The value after a label, read no further than `end`."""
+    start = rest.end()
+    if block := _TRIPLE_QUOTED.match(text, start, end) or _YAML_BLOCK.match(text, start, end):
         return Hit(*block.span(2))
-    if not label["tag"] and (below := _ON_NEXT_LINE.match(text, start)):
+    if not rest["tag"] and (below := _ON_NEXT_LINE.match(text, start, end)):
+        if before.lstrip().startswith(("if ", "elif ", "class ", "while ")):
+            return None
         start = below.end()
     if quoted := _OPENING_QUOTE.match(text, start):
-        if label["pair"] and text.startswith("--", quoted.end()):
+        if rest["pair"] and text.startswith("--", quoted.end()):
             return None
-        return Hit(quoted.end(), _closing_quote(text, quoted.end(), quoted[1]))
-    if label["space"] and text.startswith(("-", "<", "["), start):  # usage text, or the next option
+        closing = _closing_quote(text, quoted.end(), quoted[1], end)
+        if quoted[0][0] == "f" and "{" in text[quoted.end() : closing]:
+            return None
+        return Hit(quoted.end(), closing, is_stated=bool(rest["quote"]))
+    if rest["space"] and text.startswith(("-", "<", "["), start):  # usage text, or the next option
         return None
     # In JSON, a masked number or object becomes a string so that the text still parses.
-    replacement = f"{label['quote']}{MASK}{label['quote']}" if label["quote"] else MASK
-    if text.startswith(("{", "[", "("), start):
-        end = _closing_bracket(text, start)
-        more = None if label["quote"] else _BARE_VALUE.match(text, end)
-        return Hit(start, more.end() if more else end, replacement)
-    starts_line = before.rstrip(" \t")[-1:] in ("", "\n") and label[0].endswith(" ")  # YAML, INI
-    if label["tag"]:
-        pattern = _ELEMENT_TEXT
-    elif label["quote"]:
-        pattern = _JSON_SCALAR
-    elif starts_line or name.lower().endswith(_WHOLE_LINE_NAMES):
-        pattern = _REST_OF_LINE
-    else:
-        pattern = _BARE_VALUE
-    bare = pattern.match(text, start)
-    return Hit(start, bare.end(), replacement) if bare else None
+    replacement = f"{rest['quote']}{MASK}{rest['quote']}" if rest["quote"] else MASK
+    if text.startswith(("{", "[", "(", "${", "$(", "%("), start):
+        closing = _closing_bracket(text, start, end)
+        more = None if rest["quote"] else _BARE_VALUE.match(text, closing, end)
+        if label is Label.SECRET and _HOLDS_A_LITERAL.search(
+            text, start, more.end() if more else closing
+        ):
+            return Hit(start, more.end() if more else closing, replacement)
+        return None
+    if rest["tag"]:
+        element = _ELEMENT_TEXT.match(text, start, end)
+        return Hit(*element.span()) if element and not element[0].isspace() else None
+    if _is_code(text, start, rest, name):
+        return None
+    if not (bare := (_JSON_SCALAR if rest["quote"] else _BARE_VALUE).match(text, start, end)):
+        return None
+    if is_placeholder(bare[0].rstrip(")]")) or (text[start] == "<" and ">" in bare[0]):
+        return None
+    if rest["quote"] or label is not Label.SECRET:
+        return Hit(start, bare.end(), replacement)
+    return _with_its_words(text, bare, rest, name, before, end)
 
 
-def _closing_quote(text: str, start: int, opening: str) -> int:
+def _is_code(text: str, start: int, rest: re.Match[str], name: str) -> bool:
+    """Whether a value without quotes is an expression or a type: `next(tokens)`, `self.key`."""
+    if not (code := _CODE.match(text, start)) or (code["then"] is None and "." not in code["name"]):
+        return False
+    word, then = code["name"], code["then"] or ""
+    if any(map(looks_like_password, word.split("."))):
+        return False
+    if then.startswith(("(", "[", " ")):
+        return True
+    if name.isupper() and rest[0].endswith("="):  # a variable of the environment
+        return False
+    if not then and text[code.end() : code.end() + 1].strip(" \r\n"):
+        return False
+    if "." in word or then or rest["quote"]:
+        return True
+    # A lone word ends the line.
+    is_variable = ("_" in word and keys.label_of(word) is not Label.PLAIN) or word in name
+    return rest[0].endswith(" ") and (
+        is_variable or (not keys.names_a_password(name) and " =" in rest[0])
+    )
+
+
+def _with_its_words(
+    text: str, first: re.Match[str], rest: re.Match[str], name: str, before: str, end: int
+) -> Hit | None:
+    """A value without quotes, which may run to the end of its line."""
+    start = first.start()
+    starts_line = before.removesuffix("export ").rstrip(" \t-")[-1:] in ("", "\n")
+    line = _REST_OF_LINE.match(text, start, end) or first
+    is_spaced, is_odd = rest[0].endswith(" "), looks_like_password(first[0])
+    is_scheme = first[0].istitle() and name.lower().endswith("authorization")
+    if is_spaced and not is_odd and line.end() > first.end() and not is_scheme:
+        if _SENTENCE.search(line[0][:80]) and "=" not in first[0] and "phrase" not in name.lower():
+            return None  # a description, or a message
+    if name.lower().endswith(_WHOLE_LINE_NAMES) and (is_spaced or not is_odd):
+        return Hit(start, line.end())
+    if starts_line and is_spaced:  # YAML, INI
+        value = line[0].partition(" #")[0].partition(" -> ")[0].rstrip()
+        return Hit(start, start + len(value))
+    if keys.names_a_password(name) and (more := _MORE_WORDS.match(text, first.end(), end)):
+        if not _SENTENCE.search(more[0]) and more[0].count(" ") >= 2 - (starts_line and not is_odd):
+            return Hit(start, more.end())
+    return Hit(start, first.end())
+
+
+def _closing_quote(text: str, start: int, opening: str, end: int) -> int:
     # JSON inside JSON doubles the backslashes and adds one at each level.
     depth = len(opening)
-    for quote in _QUOTE.finditer(text, start):
+    for quote in _QUOTE.finditer(text, start, end):
         if quote[2] == opening[-1] and (len(quote[1]) + 1) % (2 * depth) == depth % (2 * depth):
             return quote.end() - depth
-    return len(text)
+    return min(end, len(text))
 
 
-def _closing_bracket(text: str, start: int) -> int:
+def _closing_bracket(text: str, start: int, end: int) -> int:
     depth = 0
-    for bracket in _BRACKET.finditer(text, start):
+    for bracket in _BRACKET.finditer(text, start, end):
         depth += 1 if bracket[0] in "[{(" else -1
         if depth == 0:
             return bracket.end()
-    return len(text)
-
-
-def _not_a_word(value: str) -> bool:
-    word = value.rstrip(".:")
-    return len(word) > 20 or not (word.replace("-", "").isalpha() and word[1:].islower())
-
-
-def _is_basic_credential(value: str) -> bool:
-    if len(value) % 4 or not _not_a_word(value) or value.isupper() or "/" in value[:12]:
-        return False
-    return len(value) > 16 or b":" in b64decode(value + "==")
-
-
-class Rule(NamedTuple):
-    needle: str
-    """Lower-case text without which the pattern cannot match."""
-    pattern: re.Pattern[str]
-    """Its last matched group is the secret."""
-    accepts: Callable[[str], bool] = bool
-
-
-# After an HTTP method comes a route, which is no folder.
-_PATH_START = r"(?<![\w}])(?<!GET |PUT )(?<!POST |HEAD )(?<!PATCH )(?<!DELETE )|(?<=\\[nt])"
-_USER_NAME = r"""([^\s/\\"':;,)<>*{]++)"""
-
-RULES = (
-    Rule("bearer", re.compile(r"(?i:bearer)[ +]++([\w.~+/=%|:-]{3,}+)"), _not_a_word),
-    Rule("basic", re.compile(r"(?i:basic) ++([A-Za-z0-9+/]{6,}+={0,2}+)"), _is_basic_credential),
-    # A password may hold "@" and, though the RFC forbids it, "/", "?" or "#".
-    Rule(
-        "@",
-        re.compile(
-            r""":\\?/\\?/[^\s:/"'\[]{0,128}+:(?!\d{1,5}+[/?#\\,])"""
-            r"""((?:[^\s@"':]|:(?!\\?/\\?/))++(?:@[^\s@/"',]*+(?=@))*+)@"""
-        ),
-    ),
-    Rule("@", re.compile(r"://([A-Za-z0-9_-]{20,}+)(?::[\w-]{0,16}+)?@")),
-    Rule("@", re.compile(r":([^\s:@]{1,128}+)@(?:tcp|unix)\(")),  # Go's MySQL driver
-    Rule(
-        " -p",
-        re.compile(
-            r"""(?:(?:mysql|mariadb)[^\n|;]{0,128}? -p|(?:sshpass| login)[^\n|;]{0,128}? -p ?)"""
-            r"""(?:'([^'\n]++)|"([^"\n]++)|([^\s"']++))"""
-        ),
-    ),
-    Rule(  # SQL
-        " '",
-        re.compile(r" '(?i:(?<=password ')|(?<=identified by '))((?:[^'\n]|'')++)"),
-    ),
-    Rule("curl ", re.compile(r""" (?:-u|--user)[ =]["']?[^\s:]{0,128}+:([^\s"']++)""")),
-    Rule("curl ", re.compile(r""" -b ["']?[\w.-]{1,64}+=([^"'\n]*?)(?=["'\n]| -| http|\Z)""")),
-    Rule("redis-cli", re.compile(r"""redis-cli[^\n|;]{0,128}? -a ["']?([^\s"']++)""")),
-    Rule("password", re.compile(r"""[Pp]assword\(\\?["']([^"'\\\n]++)""")),  # a setter
-    Rule(
-        "password", re.compile(r"login [^\s]{1,128}+\s{1,16}+password (\S++)"), _not_a_word
-    ),  # .netrc
-    Rule("env ", re.compile(r"ENV [A-Z_]{0,48}?(?:PASSWORD|SECRET|TOKEN|API_KEY) ++([^\s=]\S*+)")),
-    Rule(
-        "private key",
-        re.compile(r"(-----BEGIN[A-Z0-9 ]{0,32} PRIVATE KEY(?s:.*?)(?:-----END[A-Z0-9 ]*+-*+|\Z))"),
-    ),
-    Rule(
-        ".com/",
-        re.compile(
-            r"(?:hooks\.slack\.com/(?:services|workflows|triggers)|discord(?:app)?\.com/api/webhooks"
-            r"|webhook\.office\.com/webhookb2|hooks\.zapier\.com/hooks/catch)/([\w/@-]{8,}+)"
-        ),
-    ),
-    Rule(
-        "/home/",
-        re.compile(rf"(?:{_PATH_START}|/var|/usr|/export)/home/{_USER_NAME}"),
-    ),
-    Rule(
-        "/users/",
-        re.compile(rf"(?:{_PATH_START}|/[a-z]|/Data)/Users/{_USER_NAME}"),
-    ),
-    # A Windows user name may hold spaces, when a further backslash shows where it ends.
-    Rule(
-        "\\users\\",
-        re.compile(r"""\\(?i:users)\\++(?:([^\\/\r\n"':*]{1,64}+)(?=\\)|([^\s\\/"':;,)*]++))"""),
-    ),
-)
-_RULES_FOR_WORDS = tuple(rule for rule in RULES if set(rule.needle).isdisjoint("/\\@"))
-
-
-def rules_for(text: str) -> tuple[Rule, ...]:
-    return RULES if "/" in text or "\\" in text else _RULES_FOR_WORDS
+    return min(end, len(text))

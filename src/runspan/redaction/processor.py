@@ -1,7 +1,7 @@
 """Masks every span of a provider, whoever made it, before any exporter sees it."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -16,13 +16,23 @@ from opentelemetry.trace import Link, Status, StatusCode
 
 from runspan import conventions as names
 from runspan.guard import RunspanError, contain
-from runspan.redaction.labelled import MASK
-from runspan.redaction.spans import IDENTIFIERS, NEVER_MASKED
+from runspan.redaction.looks import MASK
+from runspan.redaction.spans import IDENTIFIERS, NAMES, NEVER_MASKED
 from runspan.redaction.text import BUILT_IN, Redactor, redactor_for
 from runspan.redaction.values import MAX_DEPTH, WITHHELD
 
 ALREADY_CLEAN = "_runspan_clean"
 """Set on a span of ours to `(redactor, attributes)`, so that those values are not read twice."""
+_OF_GENAI = (
+    "gen_ai.",
+    "llm.",
+    "openinference.",
+    "traceloop.",
+    "langfuse.",
+    "langsmith.",
+    "ai.",
+    "mcp.",
+)
 
 
 class RedactingSpanProcessor(SpanProcessor):
@@ -33,8 +43,12 @@ class RedactingSpanProcessor(SpanProcessor):
         *,
         extra_secret_keys: Iterable[str] = (),
         extra_secret_patterns: Iterable[str | re.Pattern[str]] = (),
+        redact_personal: bool = False,
+        mask: Callable[[str], str] | None = None,
     ) -> None:
-        self._redactor = redactor_for(extra_secret_keys, extra_secret_patterns)
+        self._redactor = redactor_for(
+            extra_secret_keys, extra_secret_patterns, redact_personal, mask
+        )
         _prove_on_canary()
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
@@ -62,27 +76,36 @@ class RedactingSpanProcessor(SpanProcessor):
 def _mask_span(span: Span, redactor: Redactor) -> None:
     cleaned_by, clean = getattr(span, ALREADY_CLEAN, (None, {}))
     attributes = span.attributes.copy()  # type: ignore[attr-defined]
+    # Dashboards and alerts match on the application's own spans.
+    only_sure = cleaned_by is None and not any(key.startswith(_OF_GENAI) for key in attributes)
     if cleaned_by is not redactor:
-        masked = mask_attributes(attributes, redactor)
+        masked = mask_attributes(attributes, redactor, only_sure)
     elif attributes == clean:
         masked = attributes
     else:
         added = {key: value for key, value in attributes.items() if clean.get(key) != value}
         masked = {key: value for key, value in attributes.items() if key not in added}
-        masked |= mask_attributes(added, redactor)
-    name, status = redactor.mask(span.name), span.status
+        masked |= mask_attributes(added, redactor, only_sure)
+    name, status = redactor.mask(span.name, only_sure=only_sure), span.status
     if status.description:
-        status = Status(status.status_code, redactor.mask(str(status.description)))
+        is_prose = not only_sure and cleaned_by is not redactor
+        description = redactor.mask(str(status.description), only_sure=only_sure, is_prose=is_prose)
+        status = Status(status.status_code, description)
     if masked == attributes and name == span.name and status is span.status:
         if not span.events and not span.links:
             return
     events = [
         Event(
-            redactor.mask(event.name), mask_attributes(event.attributes, redactor), event.timestamp
+            redactor.mask(event.name, only_sure=only_sure),
+            mask_attributes(event.attributes, redactor, only_sure),
+            event.timestamp,
         )
         for event in span.events
     ]
-    links = [Link(link.context, mask_attributes(link.attributes, redactor)) for link in span.links]
+    links = [
+        Link(link.context, mask_attributes(link.attributes, redactor, only_sure))
+        for link in span.links
+    ]
     _rewrite(span, name, masked, events, links, status)
 
 
@@ -105,40 +128,47 @@ def _rewrite(
 
 
 def mask_attributes(
-    attributes: Mapping[str, Any] | None, redactor: Redactor, depth: int = 0
+    attributes: Mapping[str, Any] | None, redactor: Redactor, only_sure: bool = True, depth: int = 0
 ) -> dict[str, Any]:
-    """Another library's attributes, masked but neither cut nor searched for unlabelled tokens."""
+    """Another library's attributes, masked but neither cut nor changed in type."""
     masked = {}
-    mask_name = redactor.mask
     for key, value in (attributes or {}).items():
         if key in NEVER_MASKED:
             masked[key] = value
         elif key in IDENTIFIERS or key.startswith(names.USAGE_PREFIX):
-            masked[key] = _mask_value(value, BUILT_IN, depth)
-        elif redactor.hides(key, value):
-            masked[mask_name(key)] = (MASK,) if isinstance(value, tuple) else MASK
+            masked[key] = _mask_value("", value, BUILT_IN, True, depth)
         else:
-            masked[mask_name(key)] = _mask_value(value, redactor, depth)
+            name = redactor.mask(key, only_sure=True)
+            masked[name] = _mask_value(key, value, redactor, only_sure, depth)
     return masked
 
 
-def _mask_value(value: Any, redactor: Redactor, depth: int) -> Any:
+def _mask_value(key: str, value: Any, redactor: Redactor, only_sure: bool, depth: int) -> Any:
     if isinstance(value, str):
-        return redactor.mask(value)
+        if redactor.hides(key, value, only_sure):
+            return MASK
+        is_prose = not only_sure and key not in NAMES
+        return redactor.mask(value, only_sure=only_sure, is_prose=is_prose)
     if isinstance(value, int | float | None):
         return value
     if isinstance(value, bytes):
-        return redactor.mask(value.decode("latin-1")).encode("latin-1")
+        text = _mask_value(key, value.decode("latin-1"), redactor, only_sure, depth)
+        return text.encode("latin-1", "replace")
     if depth >= MAX_DEPTH:
         return WITHHELD
     if isinstance(value, Mapping):
-        return mask_attributes(value, redactor, depth + 1)
+        if redactor.hides(key, value):
+            return {
+                name: _mask_value(key, item, redactor, only_sure, depth + 1)
+                for name, item in mask_attributes(value, redactor, only_sure, depth + 1).items()
+            }
+        return mask_attributes(value, redactor, only_sure, depth + 1)
     if isinstance(value, Sequence):
         return tuple(
             MASK
-            if redactor.hides_argument(before, item)
-            else _mask_value(item, redactor, depth + 1)
-            for before, item in pairwise((None, *value))
+            if type(before) is str and redactor.hides_argument(before, item, only_sure)
+            else _mask_value(key, item, redactor, only_sure, depth + 1)
+            for before, item in pairwise((None, *redactor.mask_command(value)))
         )
     return WITHHELD
 

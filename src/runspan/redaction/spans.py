@@ -5,7 +5,7 @@ from dataclasses import replace
 import orjson
 
 from runspan import conventions as names
-from runspan.redaction.values import Cleaner
+from runspan.redaction.values import MAX_ERROR_LEN, Cleaner
 from runspan.spans import Attributes, Scope, Span, SpanEvent, parsed
 
 MAX_TEXT_LEN = 16_384
@@ -14,12 +14,12 @@ MAX_ATTRIBUTE_LEN = 131_072
 
 _OURS = ("gen_ai.", "runspan.")
 _CONTENT = (names.INPUT_MESSAGES, names.OUTPUT_MESSAGES, names.SYSTEM_INSTRUCTIONS)
-_LIMITS = dict.fromkeys(
-    (*_CONTENT, names.TOOL_DEFINITIONS, names.EXCEPTION_STACKTRACE), MAX_TEXT_LEN
-)
+_LIMITS = dict.fromkeys((*_CONTENT, names.TOOL_DEFINITIONS), MAX_TEXT_LEN)
+_ERRORS = {names.EXCEPTION_MESSAGE: MAX_ERROR_LEN, names.EXCEPTION_STACKTRACE: MAX_TEXT_LEN}
 # These are cut as they are on our own spans.
-_LIMITS |= dict.fromkeys((names.TOOL_ARGUMENTS, names.TOOL_RESULT, names.RETRIEVAL_QUERY), 0)
-_NAMES = frozenset(
+_LIMITS[names.RETRIEVAL_QUERY] = 0
+_OF_A_CALL = (names.TOOL_ARGUMENTS, names.TOOL_RESULT, names.RUN_QUERY, names.RUN_REPLY)
+NAMES = frozenset(
     {names.OPERATION, names.PROVIDER, names.AGENT_NAME, names.TOOL_NAME, names.ERROR_TYPE}
     | {names.STATUS, names.STEP_TYPE, names.USER_ID, names.CONVERSATION_ID, names.RUN_GROUP_ID}
 )
@@ -49,7 +49,7 @@ def clean_span(span: Span, cleaner: Cleaner, known: set[str], limit: int = 0) ->
             link._replace(attributes=clean(link.attributes), trace_state=name(link.trace_state))
             for link in span.links
         ),
-        error=span.error and cleaner.text(span.error, max(limit, cleaner.max_len), tuple(known)),
+        error=span.error and cleaner.error(span.error, known),
         trace_state=span.trace_state and name(span.trace_state),
         resource=clean(span.resource),
         scope=span.scope and Scope(*map(name, span.scope)),
@@ -61,10 +61,14 @@ def _clean(attributes: Attributes, cleaner: Cleaner, known: set[str], limit: int
     cleaned: Attributes = {}
     for key, value in attributes.items():
         kind, longest = type(value), max(_LIMITS.get(key, limit), cleaner.max_len)
+        if key in _OF_A_CALL:
+            longest = max(cleaner.content_len, 0 if key.startswith("gen_ai.") else longest)
         if key in NEVER_MASKED or (kind in (int, float) and key.startswith(_OURS)):
             cleaned[key] = value
-        elif kind is str and (key in _NAMES or key in IDENTIFIERS):
-            cleaned[key] = cleaner.name(value) if key in _NAMES else cleaner.identifier(value)
+        elif kind is str and (key in NAMES or key in IDENTIFIERS):
+            cleaned[key] = cleaner.name(value) if key in NAMES else cleaner.identifier(value)
+        elif kind is str and key in _ERRORS:
+            cleaned[key] = cleaner.error(value, known, _ERRORS[key])
         else:
             # JSON text is cleaned as what it holds, so that its keys are judged and it stays valid.
             is_json = kind is str and key.startswith(_OURS) and value.startswith(("{", "["))

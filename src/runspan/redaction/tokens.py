@@ -2,10 +2,11 @@
 
 import re
 import string
+from collections import deque
 from collections.abc import Iterator
 
+from runspan.redaction.hits import Hit
 from runspan.redaction.keys import Label, label_of
-from runspan.redaction.labelled import Hit
 
 # Distinctive enough to count even when glued to other text.
 _UNMISTAKABLE = (
@@ -66,6 +67,11 @@ _NAME_BEFORE = re.compile(r"""([A-Za-z][\w-]*+)[\\"' :=#]{1,8}+\Z""")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _SEGMENT = re.compile(r"[A-Za-z0-9]+")
 _GIT_COMMIT_LENGTH = 40
+_READABLE_FOLDERS = re.compile(r"[a-z]{0,24}+/(?:(?:[A-Z]?[a-z_-]{1,24}+\d?|\d{1,8}+)/)*+")
+_READABLE_END = re.compile(r"(?:/[a-z_-]{3,24}+){1,4}+/?\Z|/\Z")
+
+own_ids: deque[str] = deque(maxlen=1024)
+"""The ids of the latest runs, which look just like tokens."""
 
 
 def sk_keys(text: str) -> Iterator[Hit]:
@@ -91,19 +97,38 @@ def by_shape(text: str, *, unlabelled: bool) -> list[Hit]:
         hits += [Hit(*match.span()) for match in _KNOWN_FORMAT.finditer(text, start, end)]
         if unlabelled:
             for match in _CANDIDATE.finditer(text, start, end):
-                if _is_random(match[0][:256]) and not _is_named_as_id(text, match):
-                    hits.append(Hit(*match.span()))
+                if _is_random(match[0][:256]) and not _is_id(text, match):
+                    hits += _without_its_path(text, match)
         start = shapes.find(_LONG_WORD, end)
     return hits
 
 
-def _is_named_as_id(text: str, token: re.Match[str]) -> bool:
+def _without_its_path(text: str, token: re.Match[str]) -> list[Hit]:
+    """Base64 holds slashes, so a token in a link is first found with the path around it."""
+    start, end = token.span()
+    folders = _READABLE_FOLDERS.match(text, start, end)
+    if folders and (text.endswith((".", ":"), 0, start) or len(folders[0]) > 4):
+        start = folders.end()
+        if rest := _READABLE_END.search(text, max(start, end - 100), end):
+            end = rest.start()
+    return [Hit(start, end)] if start < end else []
+
+
+def is_named_as_id(text: str, start: int) -> bool:
+    name = _NAME_BEFORE.search(text, max(0, start - 40), start)
+    return name is not None and (
+        label_of(name[1]) is Label.IDENTIFIER or name[1].lower() in ("run", "trace")
+    )
+
+
+def _is_id(text: str, token: re.Match[str]) -> bool:
+    if len(token[0]) == 32 and token[0] in own_ids:
+        return True
     if _HEX.match(token[0]) and text.startswith(("  ", " *", "."), token.end()):
         return (
             text[token.end() + 1 : token.end() + 3].strip().strip("./*") != ""
         )  # sha256sum, x.png
-    name = _NAME_BEFORE.search(text, max(0, token.start() - 40), token.start())
-    return name is not None and label_of(name[1]) is Label.IDENTIFIER
+    return is_named_as_id(text, token.start())
 
 
 def _is_random(token: str) -> bool:

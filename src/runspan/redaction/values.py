@@ -2,40 +2,33 @@
 
 import dataclasses
 import math
-import numbers
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, MappingView
-from enum import Enum
 from functools import lru_cache
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any
 
-from runspan.redaction.keys import Label
-from runspan.redaction.labelled import MASK
+from runspan.redaction import personal, records
+from runspan.redaction.echoes import MAX_KNOWN_SECRETS, environment, remember_secret
+from runspan.redaction.keys import Label, is_secret
+from runspan.redaction.looks import MASK
+from runspan.redaction.objects import fields_of, scalar_for
+from runspan.redaction.records import MAX_RECORD_FIELDS, VALUE_KEYS
+from runspan.redaction.tables import Columns
 from runspan.redaction.text import BUILT_IN, Redactor, cut
+from runspan.redaction.text import WITHHELD as WITHHELD
 
 MAX_DEPTH = 20
 MAX_NAME_LEN = 256
-WITHHELD = "<withheld>"
+MAX_ERROR_LEN = 4096
 _MORE = "…"
 _PROVIDER_ID = re.compile(r"(?:chatcmpl|cmpl|msg|resp|call|toolu|gen)[_-][\w-]{1,128}", re.ASCII)
-_SHORTEST_KNOWN_SECRET = 6
-_MAX_KNOWN_SECRETS = 256
-_ECHO_PREFIX = 128
-_MAX_RECORD_FIELDS = 32
 _ITEMS_OF_EACH_FIELD = 16
-# The key of a value, and the keys that may name it: {"name": "TOKEN", "value": …}.
-_NAMED_BY = {
-    "value": ("name", "key"),
-    "Value": ("Name", "Key"),
-    "ParameterValue": ("ParameterName", "ParameterKey"),
-}
-# Other classes are shown by name alone: repr() may run a query, block, or spell out a key.
-_PRINTABLE_MODULES = frozenset(
-    {"datetime", "decimal", "fractions", "uuid", "pathlib", "ipaddress", "zoneinfo"}
-)
+_CONTEXT_OF_AN_END = 16_384
+_ROOM_FOR_A_MARK = 24  # so that an error which is read again is not cut again
+_KNOWN_BY = 6
+_SMALLEST_CARD = 10**13
 
 _PLAIN = Label.PLAIN
 WholeKeys = Mapping[str, Callable[["Cleaner", str], str]]
@@ -45,18 +38,35 @@ _NO_KEYS: WholeKeys = {}
 class Cleaner:
     """One tracer's rules for what may be recorded. With no redactor, values are only bounded."""
 
-    def __init__(self, redactor: Redactor | None = BUILT_IN, max_len: int = 200) -> None:
+    def __init__(
+        self, redactor: Redactor | None = BUILT_IN, max_len: int = 200, content_len: int = 0
+    ) -> None:
         self.redactor = redactor
         self.max_len = max_len
+        self.content_len = max(max_len, content_len)
+        """The bound on a text in a tool's arguments or result, or in a run's query or reply."""
         self.withheld = 0
         """How many values could not be read or cleaned, and were left out."""
 
-    def text(self, text: str, limit: int | None = None, known: Iterable[str] = ()) -> str:
+    def text(self, text: str, limit: int | None = None, known: Collection[str] = ()) -> str:
         """Free text: every rule applies."""
         limit = self.max_len if limit is None else limit
         if self.redactor is None:
             return cut(text, limit)
-        return self.redactor.mask(text, limit, unlabelled=True, known=known)
+        return self.redactor.mask(text, limit, unlabelled=True, known=known, is_prose=True)
+
+    def error(self, text: str, known: Collection[str] = (), limit: int = MAX_ERROR_LEN) -> str:
+        """An error's message, kept from both ends, since its cause often comes last."""
+        environment.read()
+        limit = max(limit, self.max_len)
+        half, left_out = limit // 2, 0
+        # Each end is masked with the text around it, which may hold the label of a secret.
+        if len(text) > 2 * (reach := half + _CONTEXT_OF_AN_END):
+            text, left_out = f"{text[:reach]}\n{text[-reach:]}", len(text) - 2 * reach - 1
+        text = self.text(text, 8 * len(text) + MAX_NAME_LEN, known)
+        if len(text) <= limit + _ROOM_FOR_A_MARK and not left_out:
+            return text
+        return f"{text[:half]}…(+{max(len(text) - 2 * half, 0) + left_out})…{text[half:][-half:]}"
 
     def name(self, name: str) -> str:
         """A key, or the name of a tool, run or user: never taken for a token by its look alone."""
@@ -97,11 +107,13 @@ class Cleaner:
         """
         limit = self.max_len if limit is None else limit
         if type(value) is str:
-            return self.text(value, limit, tuple(known) if known else ())
+            return self.text(value, limit, () if known is None else known)
         characters = max(65_536, 4 * limit) if characters is None else characters
+        known = set() if known is None else known
+        before = known.copy() if known else ()
         walk, withheld = _Walk(self, limit, items, characters, known, whole), self.withheld
         cleaned = walk.clean(value, 0)
-        if walk.missed_an_echo:
+        if known and walk.missed_an_echo(known.difference(before)):
             self.withheld = withheld
             cleaned = _Walk(self, limit, items, characters, known, whole).clean(value, 0)
         return cleaned
@@ -127,12 +139,15 @@ class _Walk:
     limit: int
     items: int
     characters: int
-    known: set[str] | None
+    known: set[str]
     whole: WholeKeys
     open_containers: list[int] = dataclasses.field(default_factory=list)
     texts: list[str] = dataclasses.field(default_factory=list)
-    missed_an_echo: bool = False
-    """A text was cleaned before the name that shows it to hold a secret was reached."""
+
+    def missed_an_echo(self, learnt: set[str]) -> bool:
+        """Whether a text was kept before the name that shows it to hold a secret was reached."""
+        kept = "\n".join(self.texts) if learnt else ""
+        return any(secret[:_KNOWN_BY] in kept for secret in learnt)
 
     def clean(self, value: Any, depth: int, unlabelled: bool = True) -> Any:
         self.items -= 1
@@ -141,16 +156,18 @@ class _Walk:
             if (redactor := self.cleaner.redactor) is None:
                 value = cut(value, self.limit)
             else:
+                value = redactor.mask(
+                    value, self.limit, unlabelled=unlabelled, known=self.known, is_prose=True
+                )
                 self.texts.append(value)
-                known = tuple(self.known) if self.known else ()
-                value = redactor.mask(value, self.limit, unlabelled=unlabelled, known=known)
             self.characters -= len(value)
             return value
         if value is None or kind is bool:
             return value
         if kind is int:
             if -(2**63) <= value < 2**63:
-                return value
+                is_long = value >= _SMALLEST_CARD and unlabelled and self.cleaner.redactor
+                return MASK if is_long and personal.is_card(str(value)) else value
             return str(value) if value.bit_length() <= 512 else f"<{value.bit_length()}-bit int>"
         if kind is float:
             return value if math.isfinite(value) else str(value)
@@ -179,9 +196,9 @@ class _Walk:
             return self._mapping(value, depth)
         if issubclass(kind, bytes | bytearray | memoryview):
             return f"<{len(value)} bytes>"
-        if (fields := _fields_of(value)) is not None:
+        if (fields := fields_of(value)) is not None:
             return self._mapping(fields, depth)
-        return self.clean(_scalar_for(value), depth + 1, unlabelled)
+        return self.clean(scalar_for(value), depth + 1, unlabelled)
 
     def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         cleaned: dict[str, Any] = {}
@@ -189,7 +206,7 @@ class _Walk:
         whole = self.whole if depth == 0 else _NO_KEYS
         for key, value in mapping.items():
             if self.items <= 0 or self.characters <= 0:
-                if depth or len(mapping) > _MAX_RECORD_FIELDS:
+                if depth or len(mapping) > MAX_RECORD_FIELDS:
                     for name, clean in whole.items():
                         if type(text := mapping.get(name)) is str:
                             cleaned[name] = clean(cleaner, text)
@@ -210,36 +227,82 @@ class _Walk:
             if key in whole and type(value) is str:
                 cleaned[name] = whole[key](cleaner, value)
                 continue
-            if key in _NAMED_BY:
-                first, second = _NAMED_BY[key]
-                if type(named := mapping.get(first, mapping.get(second))) is str:
-                    key, label = named, _read_key(redactor, named)[1]
-            if label is _PLAIN:
+            if redactor is None:
                 cleaned[name] = self.clean(value, depth + 1)
-            elif redactor is not None and redactor.hides(key, value):
+                continue
+            if key in VALUE_KEYS and (
+                named := records.name_beside(mapping, key, redactor.label_of)
+            ):
+                key, label = named, redactor.label_of(named)
+            if redactor.personal_key and (
+                token := personal.token_under(key, value, redactor.personal_key)
+            ):
+                cleaned[name] = token
+            elif (
+                type(value) is list
+                and label is _PLAIN
+                and records.is_table(value)
+                and (columns := records.columns_beside(mapping, value, redactor.label_of))
+            ):
+                cleaned[name] = self._sequence(value, depth + 1, True, columns)
+            elif label is _PLAIN:
+                cleaned[name] = self.clean(value, depth + 1)
+            elif redactor.hides(key, value):
                 cleaned[name] = self._hide(value)
             else:
                 cleaned[name] = self.clean(value, depth + 1, label is not Label.IDENTIFIER)
         return cleaned
 
-    def _sequence(self, sequence: Collection[Any], depth: int, unlabelled: bool) -> list[Any]:
+    def _sequence(
+        self,
+        sequence: Collection[Any],
+        depth: int,
+        unlabelled: bool,
+        columns: Columns | None = None,
+    ) -> list[Any]:
         if type(sequence) is tuple and (header := self._secret_header(sequence, depth)):
             return header
         cleaned: list[Any] = []
         redactor = self.cleaner.redactor
+        items: Any = sequence
+        first_row = 0
+        if redactor is not None and type(sequence) in (list, tuple) and len(items) > 1:
+            if type(items[0]) is str:
+                if any(type(word) is str and word.startswith("-") for word in items[1:32]):
+                    items = redactor.mask_command(items[: max(self.items, 0) + 1], self.known)
+            elif not columns and records.is_table(items):
+                columns, first_row = records.columns_above(items, redactor.label_of), 1
         before: object = None
-        for item in sequence:
+        for item in items:
             if self.items <= 0 or self.characters <= 0:
                 cleaned.append(f"{_MORE}+{len(sequence) - len(cleaned)} more")
                 break
             if type(before) is str and redactor and redactor.hides_argument(before, item):
                 cleaned.append(self._hide(item))
+            elif columns and type(item) in (list, tuple):
+                row = self._row(item, columns) if len(cleaned) >= first_row else item
+                is_header = row is item and 0 not in columns
+                cleaned.append(
+                    self.clean(list(row) if is_header else tuple(row), depth + 1, unlabelled)
+                )
             elif type(item) is list and (header := self._secret_header(item, depth + 1)):
                 cleaned.append(header)
             else:
                 cleaned.append(self.clean(item, depth + 1, unlabelled))
             before = item
         return cleaned
+
+    def _row(self, row: Any, columns: Columns) -> list[Any]:
+        cells = list(row)
+        for index, (label, name) in columns.items():
+            cell = cells[index] if index < len(cells) else None
+            if (
+                is_secret(label, name, cell)
+                if type(cell) is str
+                else label is Label.SECRET and type(cell) is int
+            ):
+                cells[index] = self._hide(cell)
+        return cells
 
     def _secret_header(self, pair: Collection[Any], depth: int) -> list[Any] | None:
         """Most HTTP libraries list headers as tuples, which JSON turns into lists in a list."""
@@ -251,72 +314,16 @@ class _Walk:
 
     def _hide(self, value: object) -> str:
         self.items -= 1
-        if self.known is not None:
-            for secret in self._secrets_in(value):
-                if remember_secret(self.known, secret) and not self.missed_an_echo:
-                    start, end = secret[:_ECHO_PREFIX], self.limit + _ECHO_PREFIX
-                    self.missed_an_echo = any(text.find(start, 0, end) >= 0 for text in self.texts)
+        for secret in self._secrets_in(value):
+            remember_secret(self.known, secret)
         return MASK
 
     def _secrets_in(self, value: Any) -> Iterable[Any]:
         """What may be echoed, of a value under a secret name."""
         kind, redactor = type(value), self.cleaner.redactor
         if kind is dict and redactor is not None:
-            entries = islice(value.items(), _MAX_KNOWN_SECRETS)
+            entries = islice(value.items(), MAX_KNOWN_SECRETS)
             return [item for key, item in entries if type(key) is str and redactor.hides(key, item)]
         if kind is list or kind is tuple:
-            return value[:_MAX_KNOWN_SECRETS]  # type: ignore[no-any-return]
-        if kind is str and value.startswith(("Bearer ", "Basic ", "Token ")):
-            return [value.partition(" ")[2]]
+            return value[:MAX_KNOWN_SECRETS]  # type: ignore[no-any-return]
         return [value]
-
-
-def remember_secret(known: set[str], value: object) -> bool:
-    """Whether `value` is new to `known`, and long enough to be told from ordinary text."""
-    if type(value) is not str or not _SHORTEST_KNOWN_SECRET <= len(value) <= 4096 or value in known:
-        return False
-    if len(known) >= _MAX_KNOWN_SECRETS:
-        known.pop()
-    known.add(value)
-    return True
-
-
-def _fields_of(value: Any) -> dict[str, Any] | None:
-    """The fields of a record type, less those that its author hid from repr()."""
-    kind = type(value)
-    if kind is SimpleNamespace:
-        return dict(vars(value))
-    if dataclasses.is_dataclass(kind):
-        shown = [field.name for field in dataclasses.fields(kind) if field.repr]
-    elif isinstance(fields := getattr(kind, "__pydantic_fields__", None), dict):
-        shown = [name for name, field in fields.items() if field.repr]
-    elif attributes := getattr(kind, "__attrs_attrs__", None):
-        shown = [field.name for field in attributes if field.repr]
-    else:
-        return None
-    # Reading through __dict__ where there is one keeps an ORM from loading a relation.
-    stored = getattr(value, "__dict__", None)
-    if stored:
-        return {name: stored[name] for name in shown if name in stored}
-    return {name: getattr(value, name, None) for name in shown}
-
-
-def _scalar_for(value: Any) -> object:
-    kind = type(value)
-    if kind.__module__ == "numpy" and getattr(value, "ndim", None) == 0:
-        return str(value) if value.dtype.kind in "Mm" else value.item()  # times have no such type
-    if issubclass(kind, Enum):
-        return value.value
-    if issubclass(kind, str):
-        return str.__str__(value)
-    if issubclass(kind, BaseException):
-        return f"{kind.__name__}: {value}"
-    if kind in (complex, range) or any(
-        base.__module__.partition(".")[0] in _PRINTABLE_MODULES for base in kind.__mro__
-    ):
-        return str(value)
-    if issubclass(kind, numbers.Integral):
-        return int(value)
-    if issubclass(kind, numbers.Real):
-        return float(value)
-    return f"<{kind.__name__}>"

@@ -78,7 +78,7 @@ class _Transcriber:
         left = self._characters
         limit = MAX_TEXT_LEN if left >= MAX_TEXT_LEN else max(_FIRST_WORDS, left)
         if type(value) is str:
-            text = self._cleaner.text(value, limit, tuple(self._known) if self._known else ())
+            text = self._cleaner.text(value, limit, self._known)
             self._characters -= len(text)
             return text
         cleaned = self._cleaner.value(
