@@ -57,7 +57,10 @@ def test_what_only_resembles_a_secret_is_intact(value):
         ('password = "old" -> "new" # x', 'password = "***" -> "***" # x'),
         ("\x1b[1m密码\x1b[0m: abc", "\x1b[1m密码\x1b[0m: ***"),
         (f"PGPASSWORD={PASSWORD} psql -h db", "PGPASSWORD=*** psql -h db"),
-        (f"https://docs.google.com/document/d/{noise(44)}/edit", "https://docs.google.com/document/d/***/edit"),
+        (
+            f"https://docs.google.com/document/d/{noise(44)}/edit",
+            "https://docs.google.com/document/d/***/edit",
+        ),
         ("pay 4111 1111 1111 1111 12/29", "pay *** 12/29"),
         ("amex 3782-822463-10005.", "amex ***."),
         ('{"card": 5555555555554444}', '{"card": "***"}'),
@@ -65,7 +68,7 @@ def test_what_only_resembles_a_secret_is_intact(value):
         ("to DE89 3704 0044 0532 0130 00 EUR 5", "to *** EUR 5"),
         ("GB82WEST12345698765432, GB83WEST12345698765432", "***, GB83WEST12345698765432"),
         (["curl", "-u", "app:abc", "http://x"], ["curl", "-u", "app:***", "http://x"]),
-        (iter(["pass", "word=ab", "c ok"]), ["pass", "word=***", "*** ok"]),
+        (iter(["pass", "word=ab", "c; ok"]), ["pass", "word=***", "***; ok"]),
         (iter(["word " * 2000]), ["word " * 40 + "…(+9800)"]),
     ],
 )
@@ -159,7 +162,9 @@ def test_personal_data_becomes_one_token_however_it_is_written(state, kind, firs
 
 
 def test_dates_amounts_and_versions_are_not_personal(state):
-    text = "2026-01-02 03:04:05 +0100, 1700000000, 10.0.0.12, 1 234 567.89, pkg@1.2.3, 01-02-2026 10"
+    text = (
+        "2026-01-02 03:04:05 +0100, 1700000000, 10.0.0.12, 1 234 567.89, pkg@1.2.3, 01-02-2026 10"
+    )
     assert result_of(text, redact_personal=True) == text
 
 

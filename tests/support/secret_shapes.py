@@ -1,4 +1,4 @@
-"""The shapes in which a password turns up in a tool's output, and harmless ones that resemble them."""
+"""Shapes in which a password turns up in a tool's output, and harmless ones like them."""
 
 import json
 import subprocess
@@ -38,8 +38,14 @@ def shapes(s):
             f"define('DB_PASSWORD', '{s}');",
         ],
         "languages": [
-            *[f"{label}: {s}" for label in ("Passwort", "Kennwort", "Senha", "Contraseña", "Пароль")],
-            *[f"{label}\uff1a{s}" for label in ("password", "密码", "パスワード", "비밀번호", "API密钥")],
+            *[
+                f"{label}: {s}"
+                for label in ("Passwort", "Kennwort", "Senha", "Contraseña", "Пароль")
+            ],
+            *[
+                f"{label}\uff1a{s}"
+                for label in ("password", "密码", "パスワード", "비밀번호", "API密钥")
+            ],
             f"Mot de passe\xa0: «{s}»",
             f"我的密码是{s}\uff0c请保密",
             f"Mein Passwort lautet {s}",
@@ -133,6 +139,5 @@ HARMLESS = [
     "docker run -p 8080:80 -u 1000:1000 app; mkdir -p build",
     "order 4111111111111112 at 1700000000000000, ratio 0.4111111111111111",
     {"authorization_duration_ms": 12.5, "tokens": ["a", "b"], "token_limit": "4k"},
-
     {"order_id": 4111111111111111},
 ]

@@ -118,7 +118,9 @@ class _Run:
         if self.parent_key:
             attributes[names.PARENT_RUN_ID] = cleaner.unique_identifier(self.parent_key)
         if metadata:
-            attributes[names.RUN_METADATA] = orjson.dumps(cleaner.value(metadata, known=known)).decode()
+            attributes[names.RUN_METADATA] = orjson.dumps(
+                cleaner.value(metadata, known=known)
+            ).decode()
         name = f"{names.INVOKE_AGENT} {agent_name}"
         self.span = Span(name, "", _derived_id(self.key, 8), None, at, at, attributes)
         self.steps: list[Span] = []

@@ -30,6 +30,7 @@ from runspan.recording.context import (
 )
 from runspan.recording.run_state import RunState
 from runspan.recording.step import Step
+from runspan.redaction.echoes import environment
 from runspan.redaction.tokens import own_ids
 from runspan.spans import Attributes
 
@@ -105,6 +106,7 @@ class RunStep(Step):
             above = remote or (run.parent and run.parent.caller)
             run.caller = current if is_caller else above or context_under(None)
             return
+        environment.read_if_resized()
         for key, given in (
             (names.USER_ID, options.user_id),
             (names.CONVERSATION_ID, options.conversation_id),

@@ -1,4 +1,4 @@
-"""Secrets that were seen once, by a run or in the environment, and are masked wherever they recur."""
+"""Secrets that a run has seen or the environment holds, which are masked wherever they recur."""
 
 import json
 import os
@@ -15,7 +15,7 @@ MAX_KNOWN_SECRETS = 256
 ECHO_PREFIX = 128
 """An echo is known by this many of its first characters."""
 _SHORTEST = 6
-_SHORTEST_IN_ENVIRONMENT = 10
+SHORTEST_IN_ENVIRONMENT = 10
 _SCHEMES = ("Bearer ", "Basic ", "Token ")
 _PASSWORD_IN_URL = re.compile(r"\w++://[^\s:/@]*+:([^\s@]++)@")
 
@@ -39,7 +39,8 @@ def learn(known: set[str], text: str, hits: list[Hit]) -> None:
     for hit in hits[:MAX_KNOWN_SECRETS]:
         if hit.echoes:
             secret = text[hit.start : hit.end]
-            if hit.is_stated or looks_like_password(secret) or secret.startswith(_SCHEMES):
+            is_stated = hit.is_stated and keys.label_of(secret[:128]) is Label.PLAIN
+            if is_stated or looks_like_password(secret) or secret.startswith(_SCHEMES):
                 remember_secret(known, secret)
                 if "\\" in secret:
                     with suppress(ValueError):
@@ -58,8 +59,11 @@ class _Environment:
     """The values of the process's secret-named variables, if nothing innocent could equal them."""
 
     secrets: tuple[str, ...] = ()
-    version = 0
     _size = -1
+
+    def __init__(self) -> None:
+        self.found_clean: set[int] = set()
+        """Fingerprints of texts in which no rule found anything, given these secrets."""
 
     def read(self) -> None:
         found = set()
@@ -73,12 +77,12 @@ class _Environment:
             ):
                 continue
             value = value.partition(" ")[2] if value.startswith(_SCHEMES) else value.strip()
-            if len(value) >= _SHORTEST_IN_ENVIRONMENT and looks_like_password(value):
+            if len(value) >= SHORTEST_IN_ENVIRONMENT and looks_like_password(value):
                 found.add(value)
         self._size = len(variables)
         if (secrets := tuple(sorted(found)[:MAX_KNOWN_SECRETS])) != self.secrets:
             self.secrets = secrets
-            self.version += 1
+            self.found_clean.clear()
 
     def read_if_resized(self) -> None:
         """Cheap enough for every trace, and sees a `.env` file that is loaded late."""

@@ -19,6 +19,9 @@ class Hit(NamedTuple):
     is_stated: bool = False
     """It is the value of a secret key in JSON, so even a plain word is a credential."""
 
+    def at(self, start: int, end: int) -> "Hit":
+        return self._replace(start=start, end=end)
+
 
 def masked(text: str, hits: Iterable[Hit], limit: int | None) -> tuple[str, int]:
     """The first `limit` characters with the hits replaced, and how many others were left out."""

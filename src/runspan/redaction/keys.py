@@ -20,8 +20,17 @@ class Label(Enum):
 
 
 _FOREIGN = "kennwort|wachtwoord|contrasena|senha|salasana|adgangskode|katasandi|motdepasse"
-# These may name a secret in a sentence.
-SPOKEN_NEEDLES = ("pass", "key", "token", "secret", "pw", "cred", "kennw", "woord", "senha")
+_IN_A_NAME = r"(?<=[a-z_-]{0})|(?=[_-]|[,;\t]\S| ?\|)"
+# These may name a secret in a sentence or above a column. Some are everyday words by themselves.
+SPOKEN_NEEDLES = {
+    "pass": re.compile(f"pass(?:(?=w|phrase|code|ord|e\\b)|{_IN_A_NAME.format('pass')})"),
+    "key": re.compile(
+        f"key(?:(?<=api key)|(?<=(?:access|secret|rivate) key)|{_IN_A_NAME.format('key')})"
+    ),
+    "token": re.compile("token(?!iz|s )"),
+    "cred": re.compile("cred(?=s|ential)"),
+    **{needle: re.compile(needle) for needle in ("secret", "pw", "kennw", "woord", "senha")},
+}
 # Every built-in secret or suspect name holds one of these, so text without them needs no parsing.
 NEEDLES = (
     *SPOKEN_NEEDLES,
@@ -36,6 +45,8 @@ _STRONG = (
     "|(?:seed|recovery)phrase|(?:api|access|private|secret)key(?!word|board)"
 )
 _SECRET_ANYWHERE = re.compile(f"{_STRONG}|credential|mnemonic$")
+_ENDS_IN_A_SECRET = re.compile(f"(?:{_SECRET_ANYWHERE.pattern})(?:s|string|json|data)?$")
+_HOLDS_PASSWORD = re.compile(_PASSWORD)
 _SECRET_ENDING = re.compile(
     "(?:signing|encryption|master|license|subscription|account|app|application|auth|client"
     "|consumer|ssh|admin|functions|shared|hmac)key$"
@@ -95,7 +106,8 @@ def label_of(name: str) -> Label:
     if _ABOUT_A_SECRET.fullmatch(last):
         return Label.PLAIN
     if _SECRET_ANYWHERE.search(joined):
-        return Label.LIKELY if last in ("id", "ids") else Label.SECRET
+        is_meant = _ENDS_IN_A_SECRET.search(joined) or _HOLDS_PASSWORD.search(joined)
+        return Label.SECRET if is_meant and last not in ("id", "ids") else Label.LIKELY
     if _SECRET_LAST_WORD.fullmatch(last) or _SECRET_ENDING.search(joined):
         return Label.SECRET
     if name.endswith("_PASS") or _ENDS_IN_OWNED_PASS.search(joined):
@@ -134,7 +146,7 @@ def is_secret(label: Label, name: str, value: str) -> bool:
         return not is_working_directory(name, value)
     if label is Label.LIKELY:
         is_pin = value.isdigit() and 4 <= len(value) <= 8 and "pin" in _words_of(name)
-        return is_pin or looks_like_password(value)
+        return is_pin or looks_like_password(value.removeprefix("Bearer "))
     return label is Label.SUSPECT and looks_generated(value)
 
 

@@ -16,7 +16,7 @@ _NAME_SO_FAR = re.compile(  # reversed
     r"[\w.-]*+(?: (?:ipa|ssecca|terces|etavirp|ed tom|atak)\b)?", re.IGNORECASE
 )
 _REST_OF_LABEL = re.compile(
-    r"""(?P<name>[\w.-]{0,48}+)(?:\ provided|\ is(?=:)|\ \([\w ]{1,24}+\)(?=:))?
+    r"""(?P<name>[\w.-]{0,48}+)(?:\ provided|\ is(?=:))?
     (?P<quote>\\{0,7}+["'])?\]?(?:\*\*|`)?+
     (?: :\ (?:str|string|String|SecretStr|Optional\[str\]|str\ \|\ None)\ =\ ?     # a declaration
       | [ \t]{0,128}+(?P<sign>=>|:=|\?=|=(?!=)|:(?!:|//))(?:\*\*(?=\ ))?+[ \t]{0,128}+
@@ -54,21 +54,40 @@ _ELEMENT_TEXT = re.compile(r"(?<=CDATA\[)(?s:.+?)(?=\]\]>|\Z)|[^<]++")
 _LAST_OF_PAIR = re.compile(r"""[^"'\n]{0,256}+["']\)""")
 _WHOLE_LINE_NAMES = ("authorization", "cookie", "passphrase", "connection_string")
 _MORE_WORDS = re.compile(r"(?: [^\s=:/\\\"'#|&;,<>()-][^\s=:/\\\"',;]*+){1,11}+(?=\r?$|\\n)", re.M)
+_ONLY_WORDS = re.compile(r"[A-Za-z ,.()-]++")
 _NEW_VALUE = re.compile(r"""\\{0,7}+["']? ?(?:->|=>|→) ?""")
 _SENTENCE = re.compile(
     r"(?i:\b(?:the|an?|to|of|for|is|are|was|if|or|and|not|no|in|with|that|this|must|be|use[ds]?)\b)"
 )
 _CODE = re.compile(
-    r"""(?:await\ |new\ |not\ |[*&!])?(?P<name>[A-Za-z_]\w{0,64}+(?:(?:\.|::|->)[A-Za-z_]\w*+){0,8}+)
-    (?P<then>\(\)|[(\[](?=["'\r\n*]|[\w.]{1,64}+[,)\](\[=\ ])|\ \|\ |\ =\ |\ (?:if|or|and|\+)[ ]
+    r"""(?:await\ |new\ |not\ |[*&!])?
+    (?P<name>[A-Za-z_]\w{0,64}+(?:(?:\.|::|->)[A-Za-z_]\w*+){0,8}+)
+    (?P<then>\(\)|[(\[](?=["'\r\n*\[{:-]|\Z|[\w.]{1,64}+[,)\](\[=:\ ])
+      |\ \|\ |\ =\ |\ (?:if|or|and|\+)[ ]
       |[,)]?(?=\r?$)|[,;)](?=\s|:|\)))?""",
     re.VERBOSE | re.MULTILINE,
 )
+_CODE_WORDS = ("self", "cls", "this", "args", "int", "bool", "bytes", "Any", "SecretStr")
+_TYPE = re.compile(r"_?(?:[A-Z]++[a-z]*+)++")
+_EXPRESSION = re.compile(r"[(\[{]\s*+[A-Za-z_*]")
+_AFTER_A_STRING = re.compile(r"[),;][\s).]|\)\Z| \+ ")
+_LABEL_REACH = 64
+_SIGNS_AS_COLONS = bytes.maketrans(b'=>"', b":::")
 _HOLDS_A_LITERAL = re.compile(r"""["']|\d""")
 
 
 def may_hold_label(text: str) -> bool:
     return ":" in text or "=" in text or "(" in text or "<" in text or "--" in text
+
+
+def around_signs(lowered: str) -> str:
+    """The parts of a text that may hold a label. Prose has few, and is then quick to search."""
+    if len(lowered) < 4 * _LABEL_REACH or "--" in lowered or "\n  " in lowered or "'," in lowered:
+        return lowered
+    pieces = lowered.encode().translate(_SIGNS_AS_COLONS).split(b":", len(lowered) // _LABEL_REACH)
+    if b":" in pieces.pop():
+        return lowered
+    return b" ".join([piece.rstrip()[-_LABEL_REACH:] for piece in pieces]).decode()
 
 
 def label_positions(lowered: str, needle: str) -> list[int]:
@@ -79,7 +98,7 @@ def label_positions(lowered: str, needle: str) -> list[int]:
 
 @cache
 def _possible_label(needle: str, may_be_option: bool) -> re.Pattern[str]:
-    spaced = " " if may_be_option else r""" is:| provided| \(| [\w:]{1,32}+=\""""
+    spaced = " " if may_be_option else r""" is:| provided| [\w:]{1,32}+=\""""
     ending = rf"""[ \t]{{0,128}}+\??[:=]|[\\"'\]>*`]|\n  |\s{{1,40}}+value:|{spaced}"""
     return re.compile(rf"{needle}(?=[\w.-]{{0,48}}+(?:{ending}))")
 
@@ -119,8 +138,8 @@ def after_labels(
         is_secret = keys.is_surely_secret if only_sure and "?" not in before else keys.is_secret
         if not value or is_placeholder(value) or not is_secret(label, name, value):
             continue
-        if hit.end >= end - 8:
-            hit = _value(text, rest, name, before, label, len(text)) or hit
+        if hit.end >= end - 8 and (whole := _value(text, rest, name, before, label, len(text))):
+            hit = max(hit, whole)
         yield hit
         passed = hit.end
         if (arrow := _NEW_VALUE.match(text, passed)) and (
@@ -139,7 +158,8 @@ def _label_in_place(label: Label, name: str, before: str, rest: re.Match[str]) -
         # ("password", "email") lists names.
         after = _OPENING_QUOTE.match(rest.string, rest.end())
         is_pair = after and "(" in before[-3:] and _LAST_OF_PAIR.match(rest.string, after.end())
-        return label if is_pair and ".get" not in before[-8:] else Label.LIKELY
+        is_header = is_pair and not any(map(before[-10:].__contains__, (".get", " in (", "= (")))
+        return label if is_header else Label.LIKELY
     if rest["space"]:
         return label if name.startswith("--") else Label.PLAIN
     if before.endswith(("?", "&")):  # in a query string, `key` and `sig` mean credentials
@@ -180,15 +200,21 @@ def _value(
     if quoted := _OPENING_QUOTE.match(text, start):
         if rest["pair"] and text.startswith("--", quoted.end()):
             return None
+        if not rest["quote"] and _AFTER_A_STRING.match(text, quoted.end()):
+            return None  # input("Password: ")
         closing = _closing_quote(text, quoted.end(), quoted[1], end)
         if quoted[0][0] == "f" and "{" in text[quoted.end() : closing]:
             return None
-        return Hit(quoted.end(), closing, is_stated=bool(rest["quote"]))
+        return Hit(
+            quoted.end(), closing, is_stated=bool(rest["quote"]) and keys.is_unmistakable(name)
+        )
     if rest["space"] and text.startswith(("-", "<", "["), start):  # usage text, or the next option
         return None
     # In JSON, a masked number or object becomes a string so that the text still parses.
     replacement = f"{rest['quote']}{MASK}{rest['quote']}" if rest["quote"] else MASK
     if text.startswith(("{", "[", "(", "${", "$(", "%("), start):
+        if rest[0].endswith("= ") and _EXPRESSION.match(text, start):
+            return None
         closing = _closing_bracket(text, start, end)
         more = None if rest["quote"] else _BARE_VALUE.match(text, closing, end)
         if label is Label.SECRET and _HOLDS_A_LITERAL.search(
@@ -203,7 +229,7 @@ def _value(
         return None
     if not (bare := (_JSON_SCALAR if rest["quote"] else _BARE_VALUE).match(text, start, end)):
         return None
-    if is_placeholder(bare[0].rstrip(")]")) or (text[start] == "<" and ">" in bare[0]):
+    if is_placeholder(bare[0].rstrip(")]`.")) or (text[start] == "<" and ">" in bare[0]):
         return None
     if rest["quote"] or label is not Label.SECRET:
         return Hit(start, bare.end(), replacement)
@@ -212,24 +238,25 @@ def _value(
 
 def _is_code(text: str, start: int, rest: re.Match[str], name: str) -> bool:
     """Whether a value without quotes is an expression or a type: `next(tokens)`, `self.key`."""
-    if not (code := _CODE.match(text, start)) or (code["then"] is None and "." not in code["name"]):
+    if not (code := _CODE.match(text, start)):
         return False
-    word, then = code["name"], code["then"] or ""
-    if any(map(looks_like_password, word.split("."))):
+    parts, then = code["name"].split("."), code["then"]
+    if then is None and (len(parts) == 1 or text[code.end() : code.end() + 1].strip()):
         return False
-    if then.startswith(("(", "[", " ")):
+    if any(map(looks_like_password, parts)):
+        return False
+    if (then or "").startswith(("(", "[", " ")) or (rest["quote"] and rest["sign"]):
         return True
-    if name.isupper() and rest[0].endswith("="):  # a variable of the environment
+    if name.isupper() and rest[0].endswith("=") and not then:  # a variable of the environment
         return False
-    if not then and text[code.end() : code.end() + 1].strip(" \r\n"):
-        return False
-    if "." in word or then or rest["quote"]:
+    word = parts[-1]
+    is_named = keys.label_of(word) is not Label.PLAIN and (len(parts) > 1 or "_" in word or then)
+    if is_named or parts[0] in _CODE_WORDS or (word in name and (then or " =" in rest[0])):
         return True
-    # A lone word ends the line.
-    is_variable = ("_" in word and keys.label_of(word) is not Label.PLAIN) or word in name
-    return rest[0].endswith(" ") and (
-        is_variable or (not keys.names_a_password(name) and " =" in rest[0])
-    )
+    if keys.names_a_password(name):
+        return False
+    is_type = rest[0].endswith(": ") and _TYPE.fullmatch(word)
+    return bool(is_type or len(parts) > 1 or " =" in rest[0] or (then and then != ";"))
 
 
 def _with_its_words(
@@ -244,6 +271,9 @@ def _with_its_words(
     if is_spaced and not is_odd and line.end() > first.end() and not is_scheme:
         if _SENTENCE.search(line[0][:80]) and "=" not in first[0] and "phrase" not in name.lower():
             return None  # a description, or a message
+        if not keys.names_a_password(name) and not name.lower().endswith(_WHOLE_LINE_NAMES):
+            if starts_line and line[0].count(" ") > 1 and _ONLY_WORDS.fullmatch(line[0]):
+                return None
     if name.lower().endswith(_WHOLE_LINE_NAMES) and (is_spaced or not is_odd):
         return Hit(start, line.end())
     if starts_line and is_spaced:  # YAML, INI

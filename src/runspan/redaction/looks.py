@@ -10,7 +10,9 @@ _PLACEHOLDER = re.compile(
     r"""(?i:null|none|nil|true|false|undefined|str|string|required|optional|hidden|redacted
         |\[(?:redacted|hidden|filtered)\]|\((?:sensitive|none|not\ set|known\ after)[^()]*+\))
     |\*++|\.{3}|…|\?|%s|%\(\w++\)s|\$\d{1,3}|[:@][a-z_]++\d?|\$[A-Z_][A-Z_]++\d?|\$[a-z_]++
-    |\$?\{\{?\ ?[A-Za-z_][\w.]*+\ ?\}\}?|\$\([a-z]++\ [^()]*+\)|<[A-Za-z_\ -]++>|<[a-z]++:\w{12}>""",
+    |\$?\{\{?\ ?[A-Za-z_][\w.]*+\ ?\}\}?|\$\([a-z]++\ [^()]*+\)
+    |(?:Bearer\ )?(?:<[A-Za-z_\ -]++>|\$\{?[A-Z_]++\}?)
+    |[A-Z_]*_(?:KEY|TOKEN|SECRET|PASSWORD)|<[a-z]++:\w{12}>""",
     re.VERBOSE,
 )
 # Words that mix letters with digits or signs, and are no password.
@@ -19,7 +21,9 @@ _ORDINARY = re.compile(
     |[\w.+-]++@[\w-]++(?:\.[\w-]++)++|[\w.-]++:\d++(?::\d++)?|arn:.*
     |[\w./-]+\.(?:py|[jt]sx?|json|ya?ml|toml|txt|md|rst|pem|key|crt|html?|com|org|net|io|log|csv|so)
     |\d{4}-\d\d-\d\d.*|v?\d++(?:\.\d++)++.*|[\d.,]++[A-Za-z%/]{0,5}|0x[0-9a-fA-F]{1,16}
-    |\d++-[a-z-]++|[A-Za-z_][A-Za-z_.]*+\d{0,3}[(\[].*|\\.*|\{.*\}|%\(.*|&\w++;?|[*@$#]++[A-Za-z_.]++""",
+    |\d++-[a-z-]++|(?:[A-Za-z_.]++\d{0,3}|[a-z\d]*+_[\w.]++)[(\[].*
+    |\$\d++::\w++|\\.*|\{.*\}|%\(.*|&\w++;?
+    |[*@$#]++[A-Za-z_.]++\**+|\#[0-9a-fA-F]{6}|_*+(?:[a-z]++\d{0,3}+_|\d++_){2,}+[a-z]*+\d{0,3}+""",
     re.VERBOSE,
 )
 _TECHNICAL = re.compile(
@@ -31,7 +35,7 @@ _TECHNICAL = re.compile(
 _MIXED = re.compile(r"[^\W\d_]\d|\d[^\W\d_]|[!@#$%^&*+~?]\w|\d[!@#$%^&*?]")
 _LETTER = re.compile(r"[^\W\d_]")
 _CASE_CHANGE = re.compile("[a-z][A-Z]")
-_WORDS = re.compile("[A-Z]?[a-z]{3,}")
+_WORDS = re.compile("[A-Z]?[a-z]{3,}|[A-Z](?:[aeiou][a-z]|[a-z][aeiouy])|Api")
 _SPACE = re.compile(r"\s")
 
 
@@ -47,7 +51,7 @@ def is_placeholder(value: str) -> bool:
 
 
 def looks_like_password(value: str) -> bool:
-    """Whether `value` is one word that is no number, name, path, version or other everyday thing."""
+    """Whether `value` is one word, and no number, name, path, version or other everyday thing."""
     word = value[:128]
     if len(word) < 6 or (word.islower() and word.isalpha()):
         return False
@@ -61,5 +65,5 @@ def looks_like_password(value: str) -> bool:
     return (
         len(word) >= 10
         and len(_CASE_CHANGE.findall(word)) >= 3
-        and sum(map(len, _WORDS.findall(word))) < 0.6 * len(word)
+        and sum(map(len, _WORDS.findall(word))) < 0.7 * len(word)
     )

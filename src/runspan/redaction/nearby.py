@@ -5,7 +5,6 @@ With no syntax to go by, the value must itself look like a password, or be state
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
 from runspan.redaction import keys, tokens
 from runspan.redaction.hits import Hit
@@ -21,6 +20,13 @@ _WORD = re.compile(
     |</?[\w:]{1,24}+>
     |(?P<bare>(?:[^\s"'`,;|=<>()\[\]{}\\\u2e80-\uffff]|[(\[](?<=\w.)(?=\w))++)
     |(?P<stop>\n|\\n|[};])""",
+    re.VERBOSE,
+)
+# Prose has the words, but seldom a digit, a sign, a quote or an odd capital near them.
+_PROMISING = re.compile(
+    rf"""[^\n\d!@#$%^&*"'`:]{{0,{_REACH}}}+[\d!@#$%^&*"'`:]|\w{{0,48}}+(?:[.\n]|\s?\Z)
+    |\w{{0,48}}+\ (?:is|was|for|ist|lautet|est?|é)\ 
+    |\w{{0,48}}+\W{{1,{_REACH}}}+[a-zA-Z][a-z]*+[A-Z]""",
     re.VERBOSE,
 )
 _LINK = re.compile(r"(?i:is|was|to|as|now|be|ist|lautet|est|es|é|è)")
@@ -40,19 +46,11 @@ _VALUE_BEFORE = re.compile(
 )
 
 
-@cache
-def _possible(needle: str) -> re.Pattern[str]:
-    """Prose has the words, but seldom a digit, a sign or a capital within a word near them."""
-    after = (
-        rf"[^\n]{{0,{_REACH}}}?(?:[0-9!@#$%^&*\"'`]|:\s*+\n)|\w*+ (?:is|was|ist|lautet|est?|\?) "
-    )
-    return re.compile(rf"{needle}(?={after}|\w{{0,8}}+[.\s]*+\Z|\w*+[.\n])")
-
-
-def near_labels(text: str, lowered: str, needle: str) -> Iterator[Hit]:
+def near_labels(text: str, positions: list[int]) -> Iterator[Hit]:
+    """`positions`, ascending, each lie inside a possible name."""
     passed = 0
-    for match in _possible(needle).finditer(lowered):
-        if (position := match.start()) < passed:
+    for position in positions:
+        if position < passed or not _PROMISING.match(text, position):
             continue
         before, name = name_at(text, position)
         passed = end = _REST_OF_NAME.match(text, position).end()  # type: ignore[union-attr]
@@ -88,7 +86,7 @@ def _after(text: str, start: int, is_password: bool) -> Iterator[Hit]:
     for word in _WORD.finditer(text, start, start + _REACH + 160):
         count += 1
         if word["stop"] and previous.endswith(":") and word["stop"] != ";":
-            count, previous = _MAX_WORDS - 1, ""  # the value is on a line of its own
+            count = _MAX_WORDS - 1  # the value is on a line of its own
             continue
         if word["stop"] or count > _MAX_WORDS or word.start() > start + _REACH:
             return
@@ -113,7 +111,8 @@ def _after(text: str, start: int, is_password: bool) -> Iterator[Hit]:
                 return
             found = True
             yield Hit(at, at + len(value))
-        previous = word[0] if word[0].endswith(":") else value
+        if (previous, value) != ("in", "to"):
+            previous = word[0] if word[0].endswith(":") else value
 
 
 def _is_value(text: str, word: re.Match[str], value: str, previous: str, is_password: bool) -> bool:

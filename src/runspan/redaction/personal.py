@@ -21,7 +21,8 @@ _SHORTEST_KEY = 16
 
 _DIGITS_AS_ZEROS = bytes.maketrans(string.digits.encode(), b"0" * 10)
 _CARD = re.compile(
-    r"[2-6](?<![\w.+/-].)\d{3}(?:\d{9,15}+|([ .-])(?:\d{6}\1\d{4,5}|\d{4}\1\d{4}\1\d{4}))(?![\w-]|\.\d)",
+    r"[2-6](?<![\w.+/-].)\d{3}(?:\d{9,15}+|([ .-])(?:\d{6}\1\d{4,5}|\d{4}\1\d{4}\1\d{4}))"
+    r"(?![\w-]|\.\d)",
     re.ASCII,
 )
 _ISSUED = re.compile(
@@ -45,7 +46,8 @@ _PERSONAL = re.compile(
         | [A-CEGHJ-PR-TW-Z]{2}\ ?\d\d\ ?\d\d\ ?\d\d\ ?[A-D]                     # United Kingdom
         | \d{3}\.\d{3}\.\d{3}-\d\d | [XYZ\d]\d{7}-?[A-HJ-NP-TV-Z]               # Brazil, Spain
         | [A-Z]{6}\d\d[A-EHLMPRST]\d\d[A-Z]\d{3}[A-Z]                           # Italy
-        | [1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dX] | \d\d[01]\d[0-3]\d-[1-4]\d{6}  # China, Korea
+        | [1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dX]                     # China
+        | \d\d[01]\d[0-3]\d-[1-4]\d{6}                                          # South Korea
         | (?<!\d\ )[2-9]\d{3}\ \d{4}\ \d{4}(?!\ \d) | [A-Z]{3}[PCHF][A-Z]\d{4}[A-Z])   # India
     | (?P<phone>\+[1-9](?:[ .()-]{0,2}+\d){7,14}+
         | (?:1[ -])?(?:\([2-9]\d\d\)\ ?|[2-9]\d\d[.-])\d{3}[.-]\d{4}
@@ -91,8 +93,8 @@ def payment_numbers(text: str) -> Iterator[Hit]:
                 yield Hit(found.start(), found.start() + last + 1, echoes=False)
 
 
-def may_hold_payment_number(ascii_text: bytes) -> bool:
-    return b"0000000000" in ascii_text.translate(_DIGITS_AS_ZEROS, b" -")
+def may_hold_payment_number(text: str) -> bool:
+    return b"0000000000" in text.encode().translate(_DIGITS_AS_ZEROS, b" -")
 
 
 def personal_data(text: str, key: bytes) -> Iterator[Hit]:

@@ -24,7 +24,8 @@ VALUE_KEYS = _spellings(
 )
 _NAME_KEYS = _spellings(
     "name key field field_name parameter_name parameter_key param parameter setting variable"
-    " variable_name var option property attribute label header column path loc selector element id type"
+    " variable_name var option property attribute label header column path loc selector"
+    " element id type"
 )
 
 

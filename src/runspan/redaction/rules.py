@@ -13,7 +13,7 @@ from runspan.redaction.looks import is_placeholder, looks_like_password
 
 
 def _not_a_word(value: str) -> bool:
-    word = value.rstrip(".:")
+    word = value.rstrip(".:=")
     return len(word) > 20 or not (
         word.replace("-", "").replace("_", "").isalpha() and word[1:].islower()
     )
@@ -76,14 +76,14 @@ RULES = (
         ),
     ),
     Rule(  # pydantic shortens a long input, and may cut the label out of it
-        "input_value=",
+        "=",
         re.compile(r"""\.\.\.(?:\w{0,32}+': ')?([^\s'"]{1,64}+)'\}?, input_type="""),
         looks_like_password,
         is_sure=False,
     ),
     Rule("env ", re.compile(r"ENV [A-Z_]{0,48}?(?:PASSWORD|SECRET|TOKEN|API_KEY) ++([^\s=]\S*+)")),
     Rule(
-        "private key",
+        "-",
         re.compile(r"(-----BEGIN[A-Z0-9 ]{0,32} PRIVATE KEY(?s:.*?)(?:-----END[A-Z0-9 ]*+-*+|\Z))"),
     ),
     Rule(

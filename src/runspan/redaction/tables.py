@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 
 from runspan.redaction import keys
 from runspan.redaction.hits import Hit
@@ -23,6 +22,7 @@ _CELLS = {
     },
     "  ": re.compile(r"\S++(?: \S++)*+"),
 }
+_END_OF_CELL = re.compile(r"""[\w-]{0,48}+["'`]? ?(?:[|,;)\]\t\r\n<\\]| \W|  )""")
 _HTML = re.compile(r"(</tr>)|(</t[dh]>)|<[^<>]{1,200}+>|\n")
 _ITEM = r"""(?:'(?:[^']|''){0,512}+'|"[^"]{0,512}+"|\([^()]{0,64}+\)|[^,()\[\]'"])++"""
 _ITEMS = re.compile(_ITEM)
@@ -33,19 +33,13 @@ _ROW = re.compile(
 _QUOTED_ROW = re.compile(rf"(?:Failing row contains |\[parameters: \[?)\(((?:{_ITEM},?){{1,64}}+)")
 
 
-def column_positions(lowered: str, needle: str) -> list[int]:
-    """Where `needle` is in a word that ends as a cell does."""
-    return [match.start() for match in _possible_column(needle).finditer(lowered)]
-
-
-@cache
-def _possible_column(needle: str) -> re.Pattern[str]:
-    return re.compile(rf"""{needle}(?=[\w-]{{0,48}}+["'`]? ?(?:[|,;)\]\t\r\n<\\]| {{1,2}}\W|  ))""")
+def at_end_of_cell(text: str, positions: list[int]) -> list[int]:
+    return [position for position in positions if _END_OF_CELL.match(text, position)]
 
 
 def secret_columns(header: Sequence[object], label_of: LabelOf) -> Columns:
     """By position. Empty if `header` is a row of data."""
-    columns = {}
+    columns: Columns = {}
     for index, name in enumerate(header):
         if name and name != "#" and not keys.is_name(name):
             return {}

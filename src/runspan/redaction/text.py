@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
 from inspect import iscoroutinefunction
-from itertools import accumulate
+from itertools import accumulate, count
 from urllib.parse import unquote_plus
 
 from runspan.guard import warn_once
 from runspan.redaction import finding, keys, labelled, personal
 from runspan.redaction.commands import in_commands
-from runspan.redaction.echoes import echoes_in, environment, learn
+from runspan.redaction.echoes import SHORTEST_IN_ENVIRONMENT, echoes_in, environment, learn
 from runspan.redaction.hits import Hit, masked
 from runspan.redaction.hits import cut as cut
 from runspan.redaction.keys import Label
@@ -27,6 +27,7 @@ _MAX_ARGUMENTS = 256
 _OPTION = re.compile(r"--[\w-]{1,64}")
 _ESCAPED_QUOTE = re.compile("&(?:quot|apos|#34|#39|#x2[27]);")
 _PERCENT_ESCAPE = re.compile("%[0-9A-Fa-f]{2}")
+_redactors_made = count()
 _in_users_mask = ContextVar("in_users_mask", default=False)
 
 WITHHELD = "<withheld>"
@@ -47,7 +48,7 @@ class Redactor:
         self._extra_patterns = extra_patterns
         self.personal_key, self.users_mask = personal_key, users_mask
         # An agent sends its whole history again on every call. Hashes keep none of the text.
-        self._found_clean: set[int] = set()
+        self._found_clean, self._salt = environment.found_clean, 4 * next(_redactors_made)
         self.lookahead = _LOOKAHEAD_FOR_EXTRA_PATTERNS if extra_patterns else _LOOKAHEAD
 
     def _is_extra(self, name: str) -> bool:
@@ -72,9 +73,11 @@ class Redactor:
         """Whether `value` follows a secret option or name in a list."""
         if type(value) is not str or len(before) > 66 or value.startswith("--"):
             return False
+        if (label := self.label_of(before)) is Label.PLAIN:
+            return False
         if _OPTION.fullmatch(before):
             return self.hides(before, value, only_sure)
-        is_label = self.label_of(before) is Label.SECRET and keys.is_name(before)
+        is_label = label is Label.SECRET and keys.is_name(before)
         return is_label and not only_sure and looks_like_password(value)
 
     def mask_command(self, words: Sequence[object], known: set[str] | None = None) -> list[object]:
@@ -121,7 +124,7 @@ class Redactor:
             # The "@" completes a URL whose password runs past the window.
             window = text[: limit + self.lookahead] + "@"
         hits = []
-        fingerprint = hash(window) + unlabelled + 2 * only_sure + 4 * environment.version
+        fingerprint = hash(window) + self._salt + (-1 if only_sure else unlabelled)
         if fingerprint not in self._found_clean:
             if not (hits := self._find(window, unlabelled, only_sure)):
                 if len(self._found_clean) >= _MAX_REMEMBERED:
@@ -152,7 +155,7 @@ class Redactor:
             hits += labelled.after_labels(text, starts, self.label_of)
         if self.personal_key is not None:
             hits += personal.personal_data(text, self.personal_key)
-        if environment.secrets:
+        if environment.secrets and len(text) >= SHORTEST_IN_ENVIRONMENT:
             hits += echoes_in(text, environment.secrets)
         if "%" in text and decodings and _PERCENT_ESCAPE.search(text):
             for word in _URL_COMPONENT.finditer(text):

@@ -119,6 +119,10 @@ class Cleaner:
         return cleaned
 
 
+def _has_option(words: Any) -> bool:
+    return "-" in [word[:1] for word in words[1:32] if type(word) is str]
+
+
 def _mask_name(redactor: Redactor | None, name: str) -> str:
     return cut(name, MAX_NAME_LEN) if redactor is None else redactor.mask(name, MAX_NAME_LEN)
 
@@ -268,7 +272,7 @@ class _Walk:
         first_row = 0
         if redactor is not None and type(sequence) in (list, tuple) and len(items) > 1:
             if type(items[0]) is str:
-                if any(type(word) is str and word.startswith("-") for word in items[1:32]):
+                if _has_option(items):
                     items = redactor.mask_command(items[: max(self.items, 0) + 1], self.known)
             elif not columns and records.is_table(items):
                 columns, first_row = records.columns_above(items, redactor.label_of), 1
