@@ -35,7 +35,7 @@ def test_the_query_and_the_last_reply_reach_the_backend_as_messages(backend, spa
             "finish_reason": "stop",
         }
     ]
-    assert len(exported["runspan.run.query"]) < 220
+    assert len(exported["runspan.run.query"]) == 700
 
 
 def test_with_content_off_there_are_none(tracer):

@@ -211,3 +211,15 @@ def test_a_mask_that_is_traced_does_not_call_itself_for_ever():
 def test_options_that_could_not_work_are_refused(options):
     with pytest.raises((TypeError, ValueError), match="mask"):
         runspan.Tracer(**options)
+
+
+def test_in_a_file_a_secret_is_masked_in_the_spans_before_the_one_that_names_it(tmp_path):
+    store = runspan.SpanStore(tmp_path / "spans.db")
+    tracer = runspan.Tracer(exporters=[store], redact=False)
+    with tracer.run("support", query=f"try {SECRET}") as run:
+        run.record("failed", message=f"{SECRET} was refused")
+        run.record("read", text=json.dumps({"password": SECRET}))
+    tracer.close()
+    command = [sys.executable, "-m", "runspan", "show", str(tmp_path / "spans.db")]
+    shown = subprocess.check_output(command, text=True, env=os.environ | {"COLUMNS": "200"})
+    assert "try ***" in shown and SECRET not in shown

@@ -63,6 +63,8 @@ def shapes(s):
             f"┃ name ┃ secret ┃\n┡━━━━━━╇━━━━━━━━┩\n│ app  │ {s} │",
             f"NAME   TOKEN              AGE\napp    {s}   3d",
             f"<table><tr><th>User</th><th>Password</th></tr><tr><td>app</td><td>{s}</td></tr>",
+            f"<TR><TH>id</TH>\n<TH>pwd</TH>\n</TR>\n<TR><TD>1</TD>\n<TD>{s}</TD>\n</TR>",
+            f"CREATE TABLE u(id integer,password text);\nINSERT INTO u VALUES(1,'{s}');",
             f"<tr><td>Password</td><td>{s}</td></tr>",
             f"| password | {s} |",
             json.dumps({"out": f"name,password\napp,{s}\n"}),

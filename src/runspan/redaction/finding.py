@@ -7,7 +7,7 @@ from runspan.redaction.commands import in_commands
 from runspan.redaction.hits import Hit
 from runspan.redaction.tables import LabelOf
 
-_SHORTEST_SECRET_TEXT = 6
+SHORTEST_SECRET_TEXT = 6
 _SHORT = 64
 # A few plain words and small numbers, which is what most values are.
 _PLAIN_WORDS = re.compile(r"(?:(?:[a-z]{1,15}+|\d{1,9}+(?! \d))(?:[,.!?]?+(?: |\Z)))++")
@@ -17,7 +17,7 @@ _TELLING_WORD = re.compile("|".join([*keys.SPOKEN_NEEDLES, "bearer", "basic"]))
 def built_in(text: str, label_of: LabelOf, unlabelled: bool, only_sure: bool) -> list[Hit]:
     others = "" if text.isascii() else spelling.beyond_ascii(text)
     if not others and len(text) <= _SHORT:
-        if len(text) < _SHORTEST_SECRET_TEXT:
+        if len(text) < SHORTEST_SECRET_TEXT:
             return []
         if _PLAIN_WORDS.fullmatch(lowered := text.lower()) and not _TELLING_WORD.search(lowered):
             return []
@@ -43,24 +43,30 @@ def _in_english(text: str, label_of: LabelOf, unlabelled: bool, only_sure: bool)
         if "sk-" in plain:
             hits += tokens.sk_keys(plain)
         hits += in_commands(text)
-    labels = labelled.around_signs(lowered) if labelled.may_hold_label(plain) else ""
-    for needle in filter(labels.__contains__, keys.NEEDLES) if labels else ():
-        if starts := labelled.label_positions(lowered, needle):
-            hits += labelled.after_labels(text, starts, label_of, only_sure)
-    if named := _spoken_names(lowered):
+    spoken = list(filter(lowered.__contains__, keys.SPOKEN_NEEDLES))
+    if labelled.may_hold_label(plain):
+        labels = labelled.around_signs(lowered)
+        for needle in (
+            *spoken,
+            *filter(labels.__contains__, keys.WRITTEN_NEEDLES if labels else ()),
+        ):
+            if starts := labelled.label_positions(lowered, needle):
+                hits += labelled.after_labels(text, starts, label_of, only_sure)
+    if named := spoken and _spoken_names(lowered, spoken):
         columns = tables.at_end_of_cell(text, named)
         hits += tables.in_brackets(text, columns, label_of)
         if not only_sure:
             hits += nearby.near_labels(text, named)
             hits += tables.in_lines(text, columns, label_of) if columns else ()
-    if not only_sure and "(" in plain and "," in plain:
-        if "row contains (" in plain or ("[" in plain and "[parameters: " in plain):
+    if not only_sure and "(" in plain:
+        is_dump = "pass" in spoken and " VALUES" in plain
+        if is_dump or "row contains (" in plain or ("[" in plain and "[parameters: " in plain):
             hits += tables.in_quoted_rows(text)
     return hits
 
 
-def _spoken_names(lowered: str) -> list[int]:
+def _spoken_names(lowered: str, needles: list[str]) -> list[int]:
     positions: list[int] = []
-    for needle in filter(lowered.__contains__, keys.SPOKEN_NEEDLES):
+    for needle in needles:
         positions += [match.start() for match in keys.SPOKEN_NEEDLES[needle].finditer(lowered)]
     return sorted(positions)

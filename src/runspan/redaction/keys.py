@@ -31,12 +31,12 @@ SPOKEN_NEEDLES = {
     "cred": re.compile("cred(?=s|ential)"),
     **{needle: re.compile(needle) for needle in ("secret", "pw", "kennw", "woord", "senha")},
 }
-# Every built-in secret or suspect name holds one of these, so text without them needs no parsing.
-NEEDLES = (
-    *SPOKEN_NEEDLES,
+WRITTEN_NEEDLES = (
     *("auth", "cookie", "sig", "sess", "jwt", "bearer", "code", "cvv", "cvc", "otp", "connection"),
     *("mnemonic", "phrase", "_pat", "pin", "contrasena", "salasana", "skode", "sandi", "clave"),
 )
+# Every built-in secret or suspect name holds one of these, so text without them needs no parsing.
+NEEDLES = (*SPOKEN_NEEDLES, *WRITTEN_NEEDLES)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _PASSWORD = f"passw(?:or[dt]|d)(?!less)|passord|passphrase|passcode|{_FOREIGN}"

@@ -71,8 +71,9 @@ _CODE_WORDS = ("self", "cls", "this", "args", "int", "bool", "bytes", "Any", "Se
 _TYPE = re.compile(r"_?(?:[A-Z]++[a-z]*+)++")
 _EXPRESSION = re.compile(r"[(\[{]\s*+[A-Za-z_*]")
 _AFTER_A_STRING = re.compile(r"[),;][\s).]|\)\Z| \+ ")
-_LABEL_REACH = 64
-_SIGNS_AS_COLONS = bytes.maketrans(b'=>"', b":::")
+_LABEL_REACH = 40
+_LISTS_TEXTS = re.compile(r""",(?<=["'],)\s?\\*+["']""")
+_SIGNS_AS_COLONS = bytes.maketrans(b"=>", b"::")
 _HOLDS_A_LITERAL = re.compile(r"""["']|\d""")
 
 
@@ -82,12 +83,13 @@ def may_hold_label(text: str) -> bool:
 
 def around_signs(lowered: str) -> str:
     """The parts of a text that may hold a label. Prose has few, and is then quick to search."""
-    if len(lowered) < 4 * _LABEL_REACH or "--" in lowered or "\n  " in lowered or "'," in lowered:
+    if len(lowered) < 4 * _LABEL_REACH or "--" in lowered or _LISTS_TEXTS.search(lowered):
         return lowered
     pieces = lowered.encode().translate(_SIGNS_AS_COLONS).split(b":", len(lowered) // _LABEL_REACH)
     if b":" in pieces.pop():
         return lowered
-    return b" ".join([piece.rstrip()[-_LABEL_REACH:] for piece in pieces]).decode()
+    labels = b" ".join([piece.rstrip()[-_LABEL_REACH:] for piece in pieces]).decode()
+    return lowered if "value" in labels else labels  # a record's name lies further off
 
 
 def label_positions(lowered: str, needle: str) -> list[int]:
@@ -173,7 +175,9 @@ def _label_in_place(label: Label, name: str, before: str, rest: re.Match[str]) -
         )
     # Within a name such as auth:8080, arn:…:secret:prod or /token:refresh.
     if label is Label.SECRET and rest[0].endswith(":") and not rest["quote"]:
-        is_inside = before.endswith((":", "/")) or not keys.is_unmistakable(name)
+        is_inside = (
+            before.endswith((":", "/")) or name[-2:-1] == "-" or not keys.is_unmistakable(name)
+        )
         if not rest.string.startswith(("\n", "\r", '"', "'"), rest.end()) and is_inside:
             return Label.LIKELY
     return label

@@ -29,7 +29,7 @@ _ORDINARY = re.compile(
 _TECHNICAL = re.compile(
     r"(?i:sha3?|md|aes|rsa|[hrep]s|ed|x|base|b|utf|u?int|float|oauth|pkcs|rfc|iso|ipv|https?|tlsv?"
     r"|sslv?|pbkdf|argon|secp|prime|chacha|poly|win|python|urllib|boto|cp|latin|fips|gpt|pep|socks"
-    r"|krb|fido|curve|blake|sigv|ec|nistp)[_-]?\d{1,5}(?![\d])(?:[rkv]\d)?"
+    r"|amd|arm|aarch|krb|fido|curve|blake|sigv|ec|nistp)[_-]?\d{1,5}(?![\d])(?:[rkv]\d)?"
     r"|(?<![A-Za-z0-9])(?:[A-Za-z]\d|\d++[a-zA-Z]?)(?![A-Za-z0-9])|V\d(?![a-z\d])"
 )
 _MIXED = re.compile(r"[^\W\d_]\d|\d[^\W\d_]|[!@#$%^&*+~?]\w|\d[!@#$%^&*?]")

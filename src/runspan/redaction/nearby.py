@@ -25,7 +25,7 @@ _WORD = re.compile(
 # Prose has the words, but seldom a digit, a sign, a quote or an odd capital near them.
 _PROMISING = re.compile(
     rf"""[^\n\d!@#$%^&*"'`:]{{0,{_REACH}}}+[\d!@#$%^&*"'`:]|\w{{0,48}}+(?:[.\n]|\s?\Z)
-    |\w{{0,48}}+\ (?:is|was|for|ist|lautet|est?|é)\ 
+    |\w{{0,48}}+\ (?:is|was|for|ist|lautet|est?|é)[ ]
     |\w{{0,48}}+\W{{1,{_REACH}}}+[a-zA-Z][a-z]*+[A-Z]""",
     re.VERBOSE,
 )
@@ -60,7 +60,7 @@ def near_labels(text: str, positions: list[int]) -> Iterator[Hit]:
             continue
         if label is Label.LIKELY and name.isalpha() and name.lower() != "passe":
             continue  # "tests pass"
-        if text.startswith(("/", ".py"), end) or keys.is_working_directory(
+        if text.startswith(("/", ".py", "@"), end) or keys.is_working_directory(
             name, text[end + 1 : end + 5]
         ):
             continue

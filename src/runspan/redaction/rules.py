@@ -83,7 +83,7 @@ RULES = (
     ),
     Rule("env ", re.compile(r"ENV [A-Z_]{0,48}?(?:PASSWORD|SECRET|TOKEN|API_KEY) ++([^\s=]\S*+)")),
     Rule(
-        "-",
+        "private key",
         re.compile(r"(-----BEGIN[A-Z0-9 ]{0,32} PRIVATE KEY(?s:.*?)(?:-----END[A-Z0-9 ]*+-*+|\Z))"),
     ),
     Rule(

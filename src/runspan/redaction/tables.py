@@ -23,14 +23,17 @@ _CELLS = {
     "  ": re.compile(r"\S++(?: \S++)*+"),
 }
 _END_OF_CELL = re.compile(r"""[\w-]{0,48}+["'`]? ?(?:[|,;)\]\t\r\n<\\]| \W|  )""")
-_HTML = re.compile(r"(</tr>)|(</t[dh]>)|<[^<>]{1,200}+>|\n")
+_HTML = re.compile(r"(</tr>)|(</t[dh]>)|<[^<>]{1,200}+>|\n", re.IGNORECASE)
 _ITEM = r"""(?:'(?:[^']|''){0,512}+'|"[^"]{0,512}+"|\([^()]{0,64}+\)|[^,()\[\]'"])++"""
 _ITEMS = re.compile(_ITEM)
 _NAMES = re.compile(r"""[(\[](?:\s*+["'`]?\w[\w ]{0,48}+["'`]?\s*+,?){1,64}+\s*+[)\]]""")
 _ROW = re.compile(
     rf"""(?:\s*+(?i:values)\s*+|=|,\s*+(?:["']\w{{1,16}}+["']:\s*+\[\s*+)?)[(\[]((?:{_ITEM},?)++)[)\]]"""
 )
-_QUOTED_ROW = re.compile(rf"(?:Failing row contains |\[parameters: \[?)\(((?:{_ITEM},?){{1,64}}+)")
+_QUOTED_ROW = re.compile(
+    rf"(?:Failing row contains |\[parameters: \[?|INTO [^\s(]{{1,64}}+ VALUES ?)"
+    rf"\(((?:{_ITEM},?){{1,64}}+)"
+)
 
 
 def at_end_of_cell(text: str, positions: list[int]) -> list[int]:
@@ -68,7 +71,7 @@ def _hits(cells: list[Cell], columns: Columns, is_doubtful: bool = False) -> Ite
 
 def in_lines(text: str, positions: list[int], label_of: LabelOf) -> Iterator[Hit]:
     """`positions`, ascending, each lie inside a possible name of a column."""
-    if "</tr>" in text:  # each of these keeps every offset
+    if "</tr>" in text or "</TR>" in text:  # each of these keeps every offset
         text = _HTML.sub(
             lambda tag: ("\n" if tag[1] else "|" if tag[2] else "").ljust(len(tag[0])), text
         )
@@ -137,7 +140,7 @@ def in_brackets(text: str, positions: list[int], label_of: LabelOf) -> Iterator[
 
 
 def in_quoted_rows(text: str) -> Iterator[Hit]:
-    """A database's error quotes a row or a statement's parameters, without their names."""
+    """A row without the names of its columns, as a database's error or dump has it."""
     for row in _QUOTED_ROW.finditer(text):
         for start, value in _items(row):
             if looks_like_password(value) and value.count("-") != 4:  # a UUID

@@ -49,6 +49,8 @@ class Redactor:
         self.personal_key, self.users_mask = personal_key, users_mask
         # An agent sends its whole history again on every call. Hashes keep none of the text.
         self._found_clean, self._salt = environment.found_clean, 4 * next(_redactors_made)
+        is_built_in = not (extra_keys or extra_patterns or users_mask or personal_key)
+        self.shortest_masked = finding.SHORTEST_SECRET_TEXT if is_built_in else 0
         self.lookahead = _LOOKAHEAD_FOR_EXTRA_PATTERNS if extra_patterns else _LOOKAHEAD
 
     def _is_extra(self, name: str) -> bool:

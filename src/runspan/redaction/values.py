@@ -159,7 +159,11 @@ class _Walk:
         if kind is str:
             if (redactor := self.cleaner.redactor) is None:
                 value = cut(value, self.limit)
-            else:
+            elif (
+                len(value) >= redactor.shortest_masked
+                or len(value) > self.limit
+                or not value.isascii()
+            ):
                 value = redactor.mask(
                     value, self.limit, unlabelled=unlabelled, known=self.known, is_prose=True
                 )
