@@ -46,10 +46,7 @@ def _in_english(text: str, label_of: LabelOf, unlabelled: bool, only_sure: bool)
     spoken = list(filter(lowered.__contains__, keys.SPOKEN_NEEDLES))
     if labelled.may_hold_label(plain):
         labels = labelled.around_signs(lowered)
-        for needle in (
-            *spoken,
-            *filter(labels.__contains__, keys.WRITTEN_NEEDLES if labels else ()),
-        ):
+        for needle in filter(labels.__contains__, (*spoken, *keys.WRITTEN_NEEDLES)):
             if starts := labelled.label_positions(lowered, needle):
                 hits += labelled.after_labels(text, starts, label_of, only_sure)
     if named := spoken and _spoken_names(lowered, spoken):

@@ -175,9 +175,8 @@ def _label_in_place(label: Label, name: str, before: str, rest: re.Match[str]) -
         )
     # Within a name such as auth:8080, arn:…:secret:prod or /token:refresh.
     if label is Label.SECRET and rest[0].endswith(":") and not rest["quote"]:
-        is_inside = (
-            before.endswith((":", "/")) or name[-2:-1] == "-" or not keys.is_unmistakable(name)
-        )
+        is_inside = before.endswith((":", "/")) or name[-2:-1] == "-"
+        is_inside = is_inside or not keys.is_unmistakable(name)
         if not rest.string.startswith(("\n", "\r", '"', "'"), rest.end()) and is_inside:
             return Label.LIKELY
     return label

@@ -9,8 +9,8 @@ _READABLE = re.compile(r"(?:(?:[A-Za-z]++|[0-9]++)(?:[_./-]|\Z))++\Z")
 _PLACEHOLDER = re.compile(
     r"""(?i:null|none|nil|true|false|undefined|str|string|required|optional|hidden|redacted
         |\[(?:redacted|hidden|filtered)\]|\((?:sensitive|none|not\ set|known\ after)[^()]*+\))
-    |\*++|\.{3}|…|\?|%s|%\(\w++\)s|\$\d{1,3}|[:@][a-z_]++\d?|\$[A-Z_][A-Z_]++\d?|\$[a-z_]++
-    |\$?\{\{?\ ?[A-Za-z_][\w.]*+\ ?\}\}?|\$\([a-z]++\ [^()]*+\)
+    |\*++|\.{3}|…|\?|\#|%s|%\(\w++\)s|\$\d{1,3}|[:@][a-z_]++\d?|\$[A-Z_][A-Z_]++\d?|\$[a-z_]++
+    |\$?\{\{?\ ?[A-Za-z_][\w.]*+(?:![rs])?\ ?\}\}?|\$\([a-z]++\ [^()]*+\)
     |(?:Bearer\ )?(?:<[A-Za-z_\ -]++>|\$\{?[A-Z_]++\}?)
     |[A-Z_]*_(?:KEY|TOKEN|SECRET|PASSWORD)|<[a-z]++:\w{12}>""",
     re.VERBOSE,
@@ -23,7 +23,7 @@ _ORDINARY = re.compile(
     |\d{4}-\d\d-\d\d.*|v?\d++(?:\.\d++)++.*|[\d.,]++[A-Za-z%/]{0,5}|0x[0-9a-fA-F]{1,16}
     |\d++-[a-z-]++|(?:[A-Za-z_.]++\d{0,3}|[a-z\d]*+_[\w.]++)[(\[].*
     |\$\d++::\w++|\\.*|\{.*\}|%\(.*|&\w++;?
-    |[*@$#]++[A-Za-z_.]++\**+|\#[0-9a-fA-F]{6}|_*+(?:[a-z]++\d{0,3}+_|\d++_){2,}+[a-z]*+\d{0,3}+""",
+    |[*@$#]++[A-Za-z_.-]++\**+|[a-z_.]++![rs]|\#[0-9a-fA-F]{6}|_*+(?:[a-z]++\d{0,3}+_|\d++_){2,}+[a-z]*+\d{0,3}+""",
     re.VERBOSE,
 )
 _TECHNICAL = re.compile(
