@@ -53,6 +53,8 @@ def test_what_only_resembles_a_secret_is_intact(value):
     ("text", "expected"),
     [
         ("name,password,role\napp,sunshine,admin", "name,password,role\napp,***,admin"),
+        ("ran --password sunshine and it failed", "ran --password *** and it failed"),
+        ("set password: sunshine and it failed", "set password: *** and it failed"),
         ("my password is sunshine.", "my password is ***."),
         ('password = "old" -> "new" # x', 'password = "***" -> "***" # x'),
         ("\x1b[1m密码\x1b[0m: abc", "\x1b[1m密码\x1b[0m: ***"),

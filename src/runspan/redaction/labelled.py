@@ -248,6 +248,8 @@ def _is_code(text: str, start: int, rest: re.Match[str], name: str) -> bool:
         return False
     if any(map(looks_like_password, parts)):
         return False
+    if then in (" and ", " or ", " if ") and " =" not in rest[0] and not rest["quote"]:
+        return False  # a sentence goes on
     if (then or "").startswith(("(", "[", " ")) or (rest["quote"] and rest["sign"]):
         return True
     if name.isupper() and rest[0].endswith("=") and not then:  # a variable of the environment
@@ -271,7 +273,9 @@ def _with_its_words(
     line = _REST_OF_LINE.match(text, start, end) or first
     is_spaced, is_odd = rest[0].endswith(" "), looks_like_password(first[0])
     is_scheme = first[0].istitle() and name.lower().endswith("authorization")
-    if is_spaced and not is_odd and line.end() > first.end() and not is_scheme:
+    is_plain = starts_line and not is_odd and first[0][1:].islower()
+    is_word = is_plain or _SENTENCE.fullmatch(first[0])
+    if is_spaced and is_word and line.end() > first.end() and not is_scheme:
         if _SENTENCE.search(line[0][:80]) and "=" not in first[0] and "phrase" not in name.lower():
             return None  # a description, or a message
         if not keys.names_a_password(name) and not name.lower().endswith(_WHOLE_LINE_NAMES):
