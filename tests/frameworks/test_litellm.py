@@ -294,7 +294,7 @@ def test_cancelling_stops_litellms_own_retries(model_server, tracer, to):
     limits = runspan.RunLimits(cancel=lambda: bool(model_server.requests))
     with pytest.raises(runspan.RunCancelled), runspan.run("test", limits=limits):
         litellm.completion("gpt-4o-mini", MESSAGES, num_retries=3, **to)
-    assert len(model_server.requests) == 4  # the SDK's own attempts, and no second round
+    assert len(model_server.requests) == 1
 
 
 def test_under_a_framework_the_three_layers_are_one_span(model_server, tracer, to):

@@ -171,4 +171,4 @@ def test_a_limit_refuses_the_call(spans, local):
                 await client.call_tool("double", {"x": 1})
 
     asyncio.run(ask())
-    assert types(spans.tracer.events) == ["run_error"]
+    assert types(spans.tracer.events) == ["limit_hit", "run_error"]

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Self
 
 from runspan.devtools.linking import link
-from runspan.devtools.masking import mask_spans, quote
+from runspan.devtools.masking import mask_name, mask_spans
 from runspan.devtools.summary import RunSummary
 from runspan.devtools.tree import Node, TraceRun
 from runspan.guard import RunspanError
@@ -79,10 +79,12 @@ class Source:
             or [run for run in runs if run.parent is None and run.span.trace_id.startswith(run_id)]
         )
         if not matches:
-            raise TraceError(f"{self.name} has no run {quote(run_id)!r}; `runspan ls` lists them")
+            raise TraceError(
+                f"{self.name} has no run {mask_name(run_id)!r}; `runspan ls` lists them"
+            )
         if len(matches) > 1:
             some = ", ".join(repr(run.run_id) for run in matches[:3])
-            raise TraceError(f"{quote(run_id)!r} fits several runs, such as {some}")
+            raise TraceError(f"{mask_name(run_id)!r} fits several runs, such as {some}")
         return TraceRun.of(matches[0])
 
     def trees(self, *, since_ns: int | None = None, masked: bool = True) -> Iterator[TraceRun]:

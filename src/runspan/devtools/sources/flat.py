@@ -6,7 +6,7 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.devtools.findings import examine, was_left_early
-from runspan.devtools.masking import mask_fields, mask_name
+from runspan.devtools.masking import in_any_order, mask_fields, mask_name
 from runspan.devtools.sources.lines import Lines, LineSource, as_id, restore_numbers, time_of
 from runspan.devtools.summary import NO_RUN, RunSummary, spending
 from runspan.events.flat import Event, describe_step, span_kind
@@ -84,9 +84,8 @@ class FlatSource(LineSource):
         return events
 
     def _spans(self, group: str) -> Iterator[Span]:
-        known: set[str] = set()
-        for key in self._members(group):
-            yield from run_spans(self._read(key), known)
+        runs = [self._read(key) for key in self._members(group)]
+        yield from in_any_order(lambda known: [s for run in runs for s in run_spans(run, known)])
 
 
 def _summary(group: str, events: list[Event]) -> RunSummary:
