@@ -140,6 +140,21 @@ def test_secrets_that_the_writer_left_in_are_masked():
         assert "is wrong" in text and PASSWORD not in text and OPENAI_KEY not in text
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_echo_in_a_file_is_masked_whether_it_comes_first_or_last(order):
+    call = {"type": "tool_call", "tool": "t", "status": "success", "run_id": "a"}
+    events = [call | {"params": {"password": PASSWORD}}, call | {"result": f"{PASSWORD} is wrong"}]
+    with open_text("\n".join(map(json.dumps, events[::order]))) as source:
+        text = json.dumps(source.load().to_dict())
+    assert "*** is wrong" in text and PASSWORD not in text
+
+
+def test_an_error_names_the_run_id_that_it_did_not_find():
+    run_id = "9e107d9d372bb6826bd81d3542a419d6"
+    with open_text("\n".join(LINES)) as source, pytest.raises(TraceError, match=run_id):
+        source.load(run_id)
+
+
 @pytest.mark.parametrize("given", [None, ".", "flat.jsonl", "flat.db", "lifecycle.jsonl"])
 def test_a_nested_run_is_in_its_parents_tree_and_totals(given):
     sinks = [
