@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from runspan import process
 from runspan.batching import MAX_BATCH_BYTES, Batcher
 from runspan.exporters.base import SpanSink
 from runspan.exporters.database import PATIENCE_SECONDS, Database
+from runspan.exporters.pruning import Pruner
 from runspan.guard import RunspanError
 from runspan.redaction.repair import repaired
 from runspan.spans import Attributes, Scope, Span, SpanEvent, SpanLink, resource_of
@@ -23,8 +25,6 @@ FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"rspn")
 WRITE_DELAY_SECONDS = 0.25
 _MIN_BYTES = 2**20
-_FILL_BEFORE_PRUNING = 0.8
-_PRUNE_STEP = 64
 _REST = "runspan.span"
 
 # A tree is an outermost run with all beneath it, or the steps of one trace that are in no run.
@@ -79,7 +79,7 @@ class SpanStore(SpanSink):
     @property
     def pruned(self) -> int:
         """How many old spans this process has removed to make room."""
-        return self._writer.pruned
+        return self._writer.pruner.pruned
 
     def prepare(self) -> None:
         self._batcher.start()
@@ -100,9 +100,9 @@ class SpanStore(SpanSink):
 
 class _Writer:
     def __init__(self, path: Path, max_bytes: int) -> None:
-        self.database = Database(path, _create_or_check)
-        self.pruned = 0
-        self._folder, self._max_bytes = path.parent, max_bytes
+        self.pruner = pruner = Pruner(path, max_bytes)
+        self.database = Database(path, partial(_set_up, pruner))
+        self._folder = path.parent
 
     def write(self, spans: list[Span]) -> int:
         self._make_private_folder()
@@ -114,13 +114,17 @@ class _Writer:
 
     def _insert(self, spans: list[Span]) -> None:
         rows = [_row(span) for span in spans]
+        size = sum(len(field.encode()) for row in rows for field in row if type(field) is str)
         with self.database.connected() as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            connection.executemany(_INSERT_SPAN, rows)
-            connection.executemany(_UPSERT_RUN, _run_rows(spans))
-            pruned = self._prune(connection)
+            if size > self.pruner.capacity:  # a single span, since a batch is far smaller
+                pruned = self.pruner.begin(connection, 0) + len(rows)
+                self.pruner.mark(connection, _tree_of(spans[0]))
+            else:
+                pruned = self.pruner.begin(connection, size)
+                connection.executemany(_INSERT_SPAN, rows)
+                connection.executemany(_UPSERT_RUN, _run_rows(spans))
             connection.execute("COMMIT")
-        self.pruned += pruned
+        self.pruner.pruned += pruned
 
     def _make_private_folder(self) -> None:
         # A folder that was already there, under another name, is the user's to manage.
@@ -128,22 +132,6 @@ class _Writer:
         if not self._folder.exists() or (self._folder.name == ".runspan" and not ignore.exists()):
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             ignore.write_text("*\n")
-
-    def _prune(self, connection: sqlite3.Connection) -> int:
-        used = """SELECT (page_count - freelist_count) * page_size
-            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
-        oldest = (
-            f"SELECT DISTINCT tree FROM (SELECT tree FROM spans ORDER BY id LIMIT {_PRUNE_STEP})"
-        )
-        pruned = 0
-        while connection.execute(used).fetchone()[0] > self._max_bytes * _FILL_BEFORE_PRUNING:
-            trees = connection.execute(oldest).fetchall()
-            if not trees:
-                break
-            trees = trees[: max(1, len(trees) // 8)]
-            pruned += connection.executemany("DELETE FROM spans WHERE tree = ?", trees).rowcount
-            connection.executemany("DELETE FROM runs WHERE tree = ?", trees)
-        return pruned
 
 
 def check_format(connection: sqlite3.Connection) -> None:
@@ -158,7 +146,7 @@ def check_format(connection: sqlite3.Connection) -> None:
         )
 
 
-def _create_or_check(connection: sqlite3.Connection) -> None:
+def _set_up(pruner: Pruner, connection: sqlite3.Connection) -> None:
     any_table = "SELECT 1 FROM sqlite_master"
     if not connection.execute(any_table).fetchall():
         connection.execute("BEGIN IMMEDIATE")
@@ -167,6 +155,7 @@ def _create_or_check(connection: sqlite3.Connection) -> None:
                 connection.execute(statement)
         connection.execute("COMMIT")
     check_format(connection)
+    pruner.set_up(connection)
 
 
 def _tree_of(span: Span) -> str:
