@@ -85,7 +85,7 @@ def write_store(path: Path, spans: int) -> None:
             )
 
 
-def measure(label: str, *command: object) -> float:
+def measure(label: str, *command: object, may_refuse: bool = False) -> float:
     started = time.perf_counter()
     process = subprocess.Popen(
         list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
@@ -93,7 +93,10 @@ def measure(label: str, *command: object) -> float:
     _, status, used = os.wait4(process.pid, 0)
     wall, cpu = time.perf_counter() - started, used.ru_utime + used.ru_stime
     if status:
-        sys.exit(f"{label} failed: {process.communicate()[1].decode()}")
+        complaint = process.communicate()[1].decode()
+        if not may_refuse or "Traceback" in complaint:
+            sys.exit(f"{label} failed: {complaint}")
+        label += " (refused)" if complaint else " (killed)"
     megabytes = used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     print(f"  {label:<28}{cpu:7.2f} s CPU{wall:7.2f} s wall{megabytes:7.0f} MB", flush=True)
     return cpu

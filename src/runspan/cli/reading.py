@@ -1,6 +1,7 @@
 """What the commands that read traces share: their arguments, progress and JSON output."""
 
 import argparse
+import gc
 import io
 import os
 import re
@@ -93,17 +94,21 @@ class _StatusLine:
 
 
 @contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A long run is millions of live objects, which the collector would scan again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000, 4, 1)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@contextmanager
 def opened(source: str | None, *, may_be_empty: bool = False) -> Iterator[Source]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a console that is not UTF-8 lacks the bars
-    status = _StatusLine()
-    try:
-        reader = open_source(
-            source, progress=lambda done, size: status.show(f"Reading {done / size:.0%}")
-        )
-    finally:
-        status.clear()
-    with reader:
+    with _collecting_seldom(), _open_with_progress(source) as reader:
         if source is None and not may_be_empty and reader.is_empty():
             raise TraceError(NOTHING_YET)
         try:
@@ -111,6 +116,16 @@ def opened(source: str | None, *, may_be_empty: bool = False) -> Iterator[Source
         finally:
             if report := reader.damage_report():
                 note(report)
+
+
+def _open_with_progress(source: str | None) -> Source:
+    status = _StatusLine()
+    try:
+        return open_source(
+            source, progress=lambda done, size: status.show(f"Reading {done / size:.0%}")
+        )
+    finally:
+        status.clear()
 
 
 def counting(runs: Iterable[Item]) -> Iterator[Item]:
@@ -131,6 +146,16 @@ def note(text: str) -> None:
 
 def print_json(value: Any, *, indent: bool = True) -> None:
     _write(orjson.dumps(value, option=orjson.OPT_INDENT_2 * indent | orjson.OPT_APPEND_NEWLINE))
+
+
+def print_json_ending_in(value: dict[str, Any], key: str, items: Iterator[Any]) -> None:
+    """As `print_json`, with a last key whose items are written as they come."""
+    indent, separator = orjson.OPT_INDENT_2, b""
+    _write(orjson.dumps(value | {key: []}, option=indent).removesuffix(b"]\n}"))
+    while batch := list(islice(items, 256)):
+        _write(separator + orjson.dumps(batch, option=indent)[1:-2].replace(b"\n", b"\n  "))
+        separator = b","
+    _write(b"\n  ]\n}\n")
 
 
 def print_json_array(items: Iterator[Any]) -> None:

@@ -20,7 +20,7 @@ def main(arguments: argparse.Namespace) -> int:
         if arguments.html:
             _write_page(run, arguments.html)
         if arguments.json:
-            reading.print_json(run.to_dict())
+            reading.print_json_ending_in(run.to_dict_without_nodes(), "nodes", run.node_dicts())
         elif not arguments.html:
             from runspan.devtools import terminal
 
@@ -35,7 +35,8 @@ def _write_page(run: TraceRun, path: Path) -> None:
         # `show --html trace.jsonl` is an easy slip, and would destroy the trace.
         if path.is_file() and path.suffix.lower() not in (".html", ".htm") and path.stat().st_size:
             raise RunspanError(f"{path} exists and is no .html file, so it was left alone")
-        path.write_text(run_page(run), encoding="utf-8")
+        with path.open("wb") as file:
+            file.writelines(run_page(run))
     except OSError as error:
         raise RunspanError(f"cannot write {path}: {error.strerror}") from None
     reading.note(f"wrote {path}")

@@ -68,6 +68,7 @@ def _from_findings(run: TraceRun) -> TraceDiagnosis:
     first = run.first_bad
     if first is None:
         ended = {"unfinished": "has not ended, or was killed", "interrupted": "was interrupted"}
+        ended["partial"] = "has lost steps to the store's size limit"
         note = f" The run {ended[run.state]}." if run.state in ended else ""
         return TraceDiagnosis(
             True, None, f"No step went wrong.{note}", "", "", "low" if note else "medium"

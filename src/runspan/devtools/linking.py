@@ -1,7 +1,9 @@
 """Links loose spans into trees, making up for missing runs, parents and step numbers."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Sequence
-from itertools import chain
+from functools import cache
+from itertools import accumulate, chain
 
 from runspan import conventions as names
 from runspan.devtools.summary import NO_RUN
@@ -17,13 +19,14 @@ def link(spans: Iterable[Span]) -> list[Node]:
         node.parent = nodes.get(node.span.parent_id or "")
     members = _by_run(_parents_first(list(nodes.values())))
     runs = {run_id: _gather(run_id, own, len(members) == 1) for run_id, own in members.items()}
+    tools_of = cache(lambda run_id: _Tools(members[run_id]))
     for run_id, run in runs.items():
         get = run.span.attributes.get
         if run.parent is not None and run.parent.run_id in (None, run_id):
             run.request, run.parent = run.parent.span.name, None
         outer = get(names.PARENT_RUN_ID) or get(names.ROOT_RUN_ID)
         if run.parent is None and outer and outer != run_id and outer in runs:
-            run.parent = _tool_around(run.span, members[outer]) or runs[outer]
+            run.parent = tools_of(outer).around(run.span) or runs[outer]
     for run_id, run in runs.items():
         _number_steps(run, {run: None} | dict.fromkeys(members[run_id]))
     kept = _parents_first([*runs.values(), *chain.from_iterable(members.values())])
@@ -131,14 +134,20 @@ def _stand_in(run_id: str | None, own: list[Node], alone: bool) -> Node:
     return Node(span, event_of(span), name, "no_run")
 
 
-def _tool_around(span: Span, candidates: list[Node]) -> Node | None:
-    around = [
-        node
-        for node in candidates
-        if node.kind == "tool"
-        and node.span.start_ns <= span.start_ns <= span.end_ns <= node.span.end_ns
-    ]
-    return max(around, key=lambda node: node.span.start_ns, default=None)
+class _Tools:
+    """A run's tool calls, in which to look up many nested runs."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        self._tools = [node for node in reversed(nodes) if node.kind == "tool"]
+        self._tools.sort(key=lambda node: node.span.start_ns)
+        self._reach = list(accumulate((node.span.end_ns for node in self._tools), max))
+
+    def around(self, span: Span) -> Node | None:
+        """The last to start of those that were open throughout."""
+        after = bisect_right(self._tools, span.start_ns, key=lambda node: node.span.start_ns)
+        candidates = reversed(range(bisect_left(self._reach, span.end_ns), after))
+        tools = map(self._tools.__getitem__, candidates)
+        return next((tool for tool in tools if span.end_ns <= tool.span.end_ns), None)
 
 
 def _number_steps(run: Node, own: Collection[Node]) -> None:

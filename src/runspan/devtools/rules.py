@@ -38,13 +38,14 @@ class Rule(NamedTuple):
 def _loops(events: Sequence[Event], _: list[int], tool_calls: list[int]) -> Found:
     if len(tool_calls) < LOOP_WITH_SAME_RESULT:
         return
-    alike: dict[bytes, list[int]] = {}
+    alike: dict[str, list[int]] = {}
     for position in tool_calls:
         get = events[position].get
         if (arguments := get("params")) is not None:
             call = get("run_id"), get("tool"), arguments
             try:
-                key = orjson.dumps(call, None, orjson.OPT_SORT_KEYS)
+                # Decoded, since each of orjson's results holds on to a buffer of 4 kB.
+                key = orjson.dumps(call, None, orjson.OPT_SORT_KEYS).decode()
             except orjson.JSONEncodeError:  # too deep, or text that UTF-8 cannot hold
                 continue
             alike.setdefault(key, []).append(position)

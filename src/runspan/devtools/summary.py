@@ -27,7 +27,8 @@ class RunSummary:
     status: str = "ok"
     """`error` if the run itself failed. A run that got past a failed step is `ok`."""
     state: str = "ended"
-    """Or `interrupted`; `unfinished` if open or killed; `no_run` for calls outside any run."""
+    """Or `interrupted`; `unfinished` if open or killed; `no_run` for calls outside any run;
+    `partial` if the span store has dropped some of its steps."""
     agent: str | None = None
     query: str | None = None
     parent_run_id: str | None = None

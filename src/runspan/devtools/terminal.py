@@ -24,6 +24,7 @@ OUTCOME_STYLES = {
     "error": "bold red",
     "interrupted": "yellow",
     "unfinished": "yellow",
+    "partial": "yellow",
 }
 _KIND_STYLES = {"model": "blue", "tool": "green", "retrieval": "cyan"}
 _KIND_WORDS = {"run": "agent ", "model": "model ", "tool": "tool "}
@@ -34,6 +35,7 @@ _OUTCOME_WORDS = {
     None: "warning",
 }
 _MAX_INDENT = 8
+_SEGMENTS_AT_ONCE = 4096
 
 
 def new_console(*, stderr: bool = False) -> Console:
@@ -44,8 +46,14 @@ def print_lines(console: Console, lines: Iterable[Iterable[Piece]]) -> None:
     """Far faster than a table, which counts on a run of thousands of steps."""
     segments = []
     for line in lines:
-        segments += [Segment(text, Style.parse(style)) for text, style in line if text]
+        if console.color_system is None:
+            segments.append(Segment("".join([text for text, _ in line])))
+        else:
+            segments += [Segment(text, Style.parse(style)) for text, style in line if text]
         segments.append(Segment.line())
+        if len(segments) > _SEGMENTS_AT_ONCE:
+            console.print(Segments(segments), crop=False, end="")
+            segments = []
     console.print(Segments(segments), crop=False, end="")
 
 
@@ -104,6 +112,7 @@ def print_heading(console: Console, run: TraceRun) -> None:
         wording.started(run),
         wording.counted(run.llm_calls, "model call"),
         wording.counted(run.tool_calls, "tool call"),
+        "earlier steps were dropped from the store" if run.state == "partial" else "",
         f"in run {inert(run.parent_run_id[:8])}" if run.parent_run_id else "",
         f"under {inert(run.root.request)}" if run.root.request else "",
     ]

@@ -17,6 +17,8 @@ from runspan.usage.tokens import Usage, count
 
 _BRIEF_LEN = 160
 MAX_NESTING = 64
+PRUNED = "runspan.pruned"
+"""Set, as it is read, on a span whose tree has lost others to the store's size limit."""
 _KINDS = {
     names.LLM_CALL: "model",
     names.TOOL_CALL: "tool",
@@ -194,6 +196,9 @@ class TraceRun(RunSummary):
         run._take_stated_totals(span)
         run.status = "ok" if failure is None else "error"
         run.state = names.INTERRUPTED if span.status == names.INTERRUPTED else root.state
+        if PRUNED in nodes[-1].span.attributes or get(PRUNED):  # a stand-in has no mark
+            run.usage_partial = run.cost_partial = True
+            run.state = run.state if run.state == "no_run" else "partial"
         run.agent = mask_name(get(names.AGENT_NAME))
         run.query = quote(get(names.RUN_QUERY)) if get(names.RUN_QUERY) else None
         run.parent_run_id = root.parent.run_id if root.parent else get(names.PARENT_RUN_ID)
@@ -224,12 +229,17 @@ class TraceRun(RunSummary):
         return RunSummary(*[getattr(self, name) for name in RunSummary.__dataclass_fields__])
 
     def to_dict(self) -> dict[str, Any]:
+        return self.to_dict_without_nodes() | {"nodes": list(self.node_dicts())}
+
+    def node_dicts(self) -> Iterator[dict[str, Any]]:
+        return map(self._node_to_dict, self.nodes)
+
+    def to_dict_without_nodes(self) -> dict[str, Any]:
         first = self.first_bad
         return RunSummary.to_dict(self) | {
             "otel_trace_id": self.root.span.trace_id or None,
             "findings": [finding.to_dict() for finding in self.findings],
             "first_bad": next((n for n, each in enumerate(self.findings) if each is first), None),
-            "nodes": [self._node_to_dict(node) for node in self.nodes],
         }
 
     def _node_to_dict(self, node: Node) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def started(run: RunSummary, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 def outcome(run: RunSummary) -> str:
     if run.status == "error":
         return "error"
-    return run.state if run.state in ("interrupted", "unfinished") else "ok"
+    return run.state if run.state in ("interrupted", "unfinished", "partial") else "ok"
 
 
 def verdict_parts(verdict: TraceDiagnosis) -> list[tuple[str, str]]:

@@ -3,8 +3,10 @@
 import hashlib
 import itertools
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 import orjson
@@ -261,6 +263,13 @@ class _Run:
         else:
             self._fail(self.span, data.get("error_type") or stage, error)
 
+    @cached_property
+    def tool_calls(self) -> tuple[list[Span], list[int]]:
+        """Once closed: in the order that they ended, with the earliest start from each one on."""
+        tools = [span for span in self.steps if names.TOOL_NAME in span.attributes]
+        starts = itertools.accumulate((span.start_ns for span in reversed(tools)), min)
+        return tools, [*starts][::-1]
+
     def close(self) -> None:
         unfinished = [span for _, span in self._tools] + [self._stream]
         if not self._ended:
@@ -309,5 +318,9 @@ def _join(runs: dict[str, _Run]) -> None:
 
 
 def _caller(parent: _Run, at: int) -> Span:
-    tools = (span for span in parent.steps if names.TOOL_NAME in span.attributes)
-    return next((span for span in tools if span.start_ns <= at <= span.end_ns), parent.span)
+    """The first to end of the tool calls that were open then."""
+    tools, earliest = parent.tool_calls
+    first = bisect_left(tools, at, key=lambda span: span.end_ns)
+    if first == len(tools) or earliest[first] > at:
+        return parent.span
+    return next(tools[n] for n in range(first, len(tools)) if tools[n].start_ns <= at)

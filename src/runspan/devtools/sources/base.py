@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
-from typing import Self
+from typing import Self, TypeVar
 
 from runspan.devtools.linking import link
 from runspan.devtools.masking import mask_spans, quote
@@ -12,6 +13,7 @@ from runspan.devtools.tree import Node, TraceRun
 from runspan.guard import RunspanError
 from runspan.spans import Span
 
+Item = TypeVar("Item")
 Progress = Callable[[int, int], None]
 """Told how much of a long read is done, and how much there is in all."""
 
@@ -147,6 +149,28 @@ class Source:
 def _outermost(spans: Iterable[Span]) -> list[Node]:
     """Newest first."""
     return [run for run in reversed(link(spans)) if run.parent is None]
+
+
+def drained(items: list[Item]) -> Iterator[Item]:
+    """Empties the list as it goes, so that each item is freed once its reader is done with it."""
+    items.reverse()
+    while items:
+        yield items.pop()
+
+
+def sharing_text(span: Span) -> Span:
+    """The spans of a run repeat most of their short texts, which are then held once."""
+    span.name, span.trace_id, span.kind = map(_shared, (span.name, span.trace_id, span.kind))
+    span.parent_id = span.parent_id and _shared(span.parent_id)
+    for key, value in span.attributes.items():
+        if type(value) is str and len(value) < 64:
+            span.attributes[key] = _shared(value)
+    return span
+
+
+@lru_cache(maxsize=1024)
+def _shared(text: str) -> str:
+    return text
 
 
 class SpanList(Source):

@@ -1,12 +1,14 @@
 """Reads the flat dialect. Listing works on the events themselves; only a loaded run gets spans."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import Any
 
 from runspan import conventions as names
 from runspan.devtools.findings import examine, was_left_early
 from runspan.devtools.masking import mask_fields, mask_name
+from runspan.devtools.sources.base import drained
 from runspan.devtools.sources.lines import Lines, LineSource, as_id, restore_numbers, time_of
 from runspan.devtools.summary import NO_RUN, RunSummary, spending
 from runspan.events.flat import Event, describe_step, span_kind
@@ -15,6 +17,7 @@ from runspan.spans import Attributes, Span
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_MS = 1e10
+_LONG_LINE_BYTES = 2**16
 _NOT_FIELDS = (
     "type",
     "run_id",
@@ -45,6 +48,7 @@ class FlatSource(LineSource):
 
     def __init__(self, lines: Lines) -> None:
         super().__init__(lines)
+        self._with_long_lines: set[str] = set()
         current, first, last = "", 0, -1
         for number, start, end, event in self._scan(lines):
             if type(event) is not dict or type(event.get("type")) is not str:
@@ -58,6 +62,8 @@ class FlatSource(LineSource):
                 first, last = start, end
                 if "root_run_id" in event and (outer := as_id(event["root_run_id"])):
                     self._outer[current] = outer
+            if end - start > _LONG_LINE_BYTES:
+                self._with_long_lines.add(current)
         if last >= 0:
             self._add(current, first, last)
         self._nest()
@@ -67,10 +73,14 @@ class FlatSource(LineSource):
             return super()._summarize(group)
         run = None
         for events in self._parts(group):
+            part = _summary(group, events)
+            if group in self._with_long_lines:  # a finding keeps its event for as long as it lives
+                for finding in part.findings:
+                    finding.event = _masked(finding.event, set())
             if run is None:
-                run = _summary(group, events)
+                run = part
             else:
-                run.extend(_summary(group, events))
+                run.extend(part)
         return [run] if run else []
 
     def _parsed(self, lines: list[bytes]) -> list[Event]:
@@ -86,7 +96,7 @@ class FlatSource(LineSource):
     def _spans(self, group: str) -> Iterator[Span]:
         known: set[str] = set()
         for key in self._members(group):
-            yield from run_spans(self._read(key), known)
+            yield from run_spans(chain.from_iterable(self._parts(key)), known)
 
 
 def _summary(group: str, events: list[Event]) -> RunSummary:
@@ -143,8 +153,19 @@ def _end_to_end(events: list[Event]) -> Iterator[tuple[int, int]]:
         yield clock, (clock := clock + round(_latency(event) * 1e6))
 
 
-def run_spans(events: list[Event], known: set[str]) -> list[Span]:
+def _fields(event: Event) -> Event:
+    return {key: value for key, value in event.items() if key not in _NOT_FIELDS}
+
+
+def _masked(event: Event, known: set[str]) -> Event:
+    """A copy of bounded size."""
+    ids = {key: as_id(event[key]) for key in _NOT_FIELDS if key in event}
+    return mask_fields(_fields(event), known) | ids | {"type": mask_name(event["type"]) or "event"}
+
+
+def run_spans(steps: Iterable[Event], known: set[str]) -> list[Span]:
     """The masked spans of one run's steps, and of the run, which has no event unless it failed."""
+    events = [_masked(step, known) for step in steps]
     shared: Attributes = {}
     for field, name in (("run_id", names.RUN_ID), ("root_run_id", names.ROOT_RUN_ID)):
         if given := as_id(events[0].get(field)):
@@ -156,9 +177,9 @@ def run_spans(events: list[Event], known: set[str]) -> list[Span]:
     attributes = shared | {names.OPERATION: names.INVOKE_AGENT}
     run = Span(names.INVOKE_AGENT, trace_id, f"run {run_id}", None, *whole, attributes)
     spans = {run.span_id: run} if run_id else {}
-    for number, (event, (start_ns, end_ns)) in enumerate(zip(events, times, strict=True), 1):
-        fields = mask_fields({k: v for k, v in event.items() if k not in _NOT_FIELDS}, known)
-        kind = mask_name(event["type"]) or "event"
+    for number, event in enumerate(drained(events), 1):
+        start_ns, end_ns = times[number - 1]
+        kind, fields = event["type"], _fields(event)
         if kind == names.LLM_CALL and was_left_early(event):
             fields["status"] = names.INTERRUPTED
         name, attributes, error = describe_step(kind, fields)

@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from runspan import conventions as names
-from runspan.devtools.sources.lines import Lines, LineSource, as_id, as_line, spool
+from runspan.devtools.sources.base import sharing_text
+from runspan.devtools.sources.lines import DAMAGED, Lines, LineSource, as_id, as_line, spool
 from runspan.otlp import decode
 from runspan.otlp.decode import hex_id, nanoseconds
 from runspan.pipeline.intake import take_in
@@ -38,9 +40,10 @@ class ForeignSource(LineSource):
                 for span in self._convert(number, record):
                     if span.resource is not resource:
                         resource, digest = span.resource, self._keep(span.resource)
-                    line = as_line(_as_row(span, digest))
-                    trace, start = span.trace_id, self._file.tell()
-                    self._add(trace, start, start + self._file.write(line))
+                    if (line := as_line(_as_row(span, digest))) == DAMAGED:
+                        self._skip_line(number, "nested too deep")
+                        continue
+                    self._add(trace := span.trace_id, *self._copy(line))
                     started[trace] = min(started.get(trace, span.start_ns), span.start_ns)
                     if names.OPERATION in span.attributes or names.STEP_TYPE in span.attributes:
                         self._traces[trace] = trace
@@ -73,13 +76,13 @@ class ForeignSource(LineSource):
         return dict.fromkeys(self._traces[key] for key in keys if key.startswith(prefix))
 
     def _spans(self, group: str) -> Iterator[Span]:
-        for row in self._read(group):
+        for row in chain.from_iterable(self._parts(group)):
             span = Span(*row)
             span.resource = self._resources[row[_RESOURCE]]
             span.events = tuple(SpanEvent(*event) for event in span.events)
             span.links = tuple(SpanLink(*link) for link in span.links)
             span.scope = Scope(*span.scope or [""])
-            yield span
+            yield sharing_text(span)
 
 
 def _as_row(span: Span, resource_digest: str) -> list[Any]:

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import partial
+from itertools import accumulate
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, NamedTuple
 
@@ -21,14 +22,18 @@ from runspan.usage.tokens import as_dict
 MAX_FILE_BYTES = 2 * 2**30
 MAX_DOCUMENT_BYTES = 64 * 2**20
 """Of one line, or of a file that is a single JSON document."""
+MAX_VALUES = 4_000_000
+"""Commas and opening brackets in the same. Parsed, each takes up to 200 bytes."""
 MAX_DEPTH = 1024
 PART_BYTES = 4 * 2**20
 BOM = b"\xef\xbb\xbf"
+DAMAGED = b"?\n"
 _BLOCK_BYTES = 2**16
 _NUMBER = re.compile(r"[0-9]{1,15}(\.[0-9]{1,20})?")
 _NUMBERS = {"latency_ms", "step_index", "hits", "cost_usd", "retries", "http_status"}
 _NUMBERS |= {"prompt_tokens", "completion_tokens", "total_tokens"}
 _LINES_BETWEEN_REPORTS = 2**14
+_MARKS = (b",", b"[", b"{")
 
 
 def parse(text: bytes) -> Any:
@@ -87,7 +92,7 @@ def as_line(record: object) -> bytes:
     try:
         return json.dumps(record, default=mask_value, skipkeys=True).encode() + b"\n"
     except (ValueError, RecursionError):
-        return b"?\n"
+        return DAMAGED
 
 
 class Lines(NamedTuple):
@@ -123,8 +128,8 @@ class LineSource(Source):
         for number, line in enumerate(lines_of(file), 1):
             start = end
             end += len(line)
-            if end - start > MAX_DOCUMENT_BYTES:
-                raise too_long(self.name, number)
+            if end - start > MAX_VALUES:
+                check_size(line, f"line {number} of {self.name}")
             if not number % _LINES_BETWEEN_REPORTS and progress is not None:
                 progress(end, size)
             try:
@@ -155,21 +160,26 @@ class LineSource(Source):
             self._ends.append(end)
             self._earlier.append(last)
 
+    def _copy(self, line: bytes) -> tuple[int, int]:
+        """For a source whose file is its own copy: add a line, and give its start and end."""
+        start = self._file.tell()
+        return start, start + self._file.write(line)
+
     def _nest(self) -> None:
         """Once all is read: point each nested run at the outermost one that the file has."""
         stated, self._outer = self._outer, {}
+        tops: dict[str, str] = {}
         for key in stated:
-            passed = {key: None}
-            top = key
-            while (outer := stated.get(top)) in self._last_stretch and outer not in passed:
-                top = self._outer.get(outer, outer)
-                passed[outer] = passed[top] = None
-            if top != key and key not in self._nested:
+            passed, top = {key: None}, key
+            while top not in tops and (outer := stated.get(top)) in self._last_stretch:
+                if outer in passed:  # a cycle, which only a damaged file has
+                    break
+                passed[top := outer] = None
+            top = tops.get(top, top)
+            tops |= dict.fromkeys(passed, top)
+            if top != key:
                 self._outer[key] = top
                 self._nested.setdefault(top, []).append(key)
-
-    def _read(self, key: str) -> list[Any]:
-        return [record for part in self._parts(key) for record in part]
 
     def _parts(self, key: str) -> Iterator[list[Any]]:
         """The key's records, in one list unless they are more than PART_BYTES."""
@@ -229,5 +239,18 @@ class LineSource(Source):
         return dict.fromkeys(self._outer.get(key, key) for key in keys if key.startswith(prefix))
 
 
-def too_long(name: str, number: int) -> TraceError:
-    return TraceError(f"line {number} of {name} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MB")
+def check_size(text: bytes, name: str) -> None:
+    """Refuse a line or a document before it is parsed, which takes many times its size."""
+    if len(text) > MAX_DOCUMENT_BYTES:
+        raise TraceError(f"{name} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MB")
+    if len(text) > MAX_VALUES and sum(map(text.count, _MARKS)) > MAX_VALUES:
+        if any(count > MAX_VALUES for count in accumulate(_marks_outside_strings(text))):
+            raise TraceError(f"{name} is over the limit of {MAX_VALUES:,} JSON values")
+
+
+def _marks_outside_strings(text: bytes) -> Iterator[int]:
+    text, in_string = text.replace(b"\\\\", b"").replace(b'\\"', b""), 0
+    for start in range(0, len(text), _BLOCK_BYTES):
+        pieces = text[start : start + _BLOCK_BYTES].split(b'"')
+        yield sum(map(b"".join(pieces[in_string::2]).count, _MARKS))
+        in_string ^= (len(pieces) - 1) % 2

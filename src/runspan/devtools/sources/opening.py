@@ -21,12 +21,13 @@ from runspan.devtools.sources.lines import (
     BOM,
     MAX_DOCUMENT_BYTES,
     MAX_FILE_BYTES,
+    PART_BYTES,
     Lines,
     as_line,
+    check_size,
     lines_of,
     parse,
     spool,
-    too_long,
 )
 from runspan.devtools.sources.store import StoreSource, connect
 from runspan.exporters.store import APPLICATION_ID, DEFAULT_PATH, check_format
@@ -40,6 +41,8 @@ _LINES_TO_RECOGNISE = 1000
 _LONGEST_PATH = 4096
 _SQLITE_HEADER = b"SQLite format 3\0"
 _SPACE = re.compile(r"\s*")
+_OPENS_ITEMS = re.compile(rb"\[ *[{\[]")
+_ON_ONE_LINE = bytes.maketrans(b"\r\n", b"  ")
 _FORMATS = "a span store, flat or lifecycle events, OTLP/JSON or Jaeger's JSON"
 
 
@@ -144,56 +147,87 @@ def _check_size(name: str, size: int) -> None:
 def _open_file(name: str, file: IO[bytes], progress: Progress | None) -> Source:
     try:
         _check_size(name, file.seek(0, os.SEEK_END))
-        records = _as_document(name, file)
+        items = _as_document(name, file)
     except BaseException:
         file.close()
         raise
-    if records is None:
+    if items is None:
         return _open_lines(Lines(name, file, "line", progress))
     file.close()
-    return _open_lines(Lines(name, spool(map(as_line, records)), "item", progress))
+    return _open_lines(Lines(name, items, "item", progress))
 
 
 def _first_lines(name: str, file: IO[bytes]) -> Iterator[bytes]:
     file.seek(0)
     for number, line in enumerate(islice(lines_of(file), _LINES_TO_RECOGNISE), 1):
-        if len(line) > MAX_DOCUMENT_BYTES:
-            raise too_long(name, number)
+        check_size(line, f"line {number} of {name}")
         if line := line.removeprefix(BOM).strip():
             yield line
 
 
-def _as_document(name: str, file: IO[bytes]) -> list[Any] | None:
-    """The records of a JSON array, or of objects that span lines. None for JSON lines."""
+def _as_document(name: str, file: IO[bytes]) -> IO[bytes] | None:
+    """A line for each item of a JSON array, or object that spans lines. None for JSON lines."""
     first = next(_first_lines(name, file), b"")
     if first.startswith(_SQLITE_HEADER):
         raise TraceError(f"{name} is a SQLite database, which can only be opened by its path")
-    if not first.startswith((b"[", b"{")) or type(_record(first)) is dict:
+    if not first.startswith(b"[") and (not first.startswith(b"{") or _is_whole(first)):
         return None
     # Otherwise this may also be a file of lines whose first is damaged.
-    surely = first in (b"[", b"{") or first.replace(b" ", b"").startswith((b"[{", b"[["))
+    surely = first in (b"[", b"{") or _OPENS_ITEMS.match(first)
+    del first
     if file.seek(0, os.SEEK_END) > MAX_DOCUMENT_BYTES:
         problem = f"is one JSON document, and over the limit of {MAX_DOCUMENT_BYTES >> 20} MB"
     else:
-        file.seek(0)
+        items = spool()
         try:
-            return list(_values(file.read().decode("utf-8-sig")))
+            for line in _items(_text_of(name, file)):
+                items.write(line)
+            return items
+        except TraceError as error:
+            problem = str(error).removeprefix(f"{name} ")
         except json.JSONDecodeError as error:
             problem = f"is not valid JSON: see line {error.lineno}, column {error.colno}"
         except RecursionError:
             problem = "is nested too deep"
         except ValueError:
             problem = "is not JSON in UTF-8"
+        items.close()
     if surely and not any(_reader_for(line) for line in islice(_first_lines(name, file), 1, 3)):
         raise TraceError(f"{name} {problem}")
     return None
 
 
-def _values(text: str) -> Iterator[Any]:
-    decoder, position = json.JSONDecoder(), 0
-    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        value, position = decoder.raw_decode(text, position)
-        yield from value if type(value) is list else [value]
+def _is_whole(line: bytes) -> bool:
+    # Parsing a long one only to see that would double the time. If damaged, it is skipped later.
+    return line.endswith(b"}") if len(line) > PART_BYTES else _record(line) is not None
+
+
+def _text_of(name: str, file: IO[bytes]) -> str:
+    file.seek(0)
+    check_size(data := file.read(), name)
+    return data.decode("utf-8-sig")
+
+
+def _items(text: str) -> Iterator[bytes]:
+    """An array's items are parsed one at a time, and copied as they are written."""
+    decode, at, in_array = json.JSONDecoder().raw_decode, 0, False
+    while in_array or (at := _after_space(text, at)) < len(text):
+        if not in_array and text[at] == "[":
+            at = _after_space(text, at + 1)
+            in_array = not text.startswith("]", at)
+            at += not in_array
+            continue
+        end = decode(text, at)[1]
+        yield text[at:end].encode().translate(_ON_ONE_LINE) + b"\n"
+        at = _after_space(text, end)
+        if in_array:
+            if not text.startswith((",", "]"), at):
+                raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
+            in_array, at = text[at] == ",", _after_space(text, at + 1)
+
+
+def _after_space(text: str, at: int) -> int:
+    return _SPACE.match(text, at).end()  # type: ignore[union-attr]
 
 
 def _record(line: bytes) -> Any:

@@ -1,9 +1,9 @@
 """What the page may ask for. A request names a source by its id, never by a path or a URL."""
 
+import gc
 import re
 import secrets
 import threading
-from functools import lru_cache
 from http import HTTPStatus
 from itertools import islice
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ MAX_UPLOADS = 8
 """The oldest is forgotten to make room for the next."""
 _EXAMINED_FOR_EACH_LISTED = 40
 _LOADED_RUNS = 4
+_STEPS_KEPT_BESIDE = 20_000
 
 Query = dict[str, str]
 
@@ -47,7 +48,7 @@ class Api:
         self._own, self._doctor = source, doctor
         self._uploads: dict[str, Source] = {}
         self._uploading = threading.Lock()
-        self._loaded = lru_cache(_LOADED_RUNS)(_load)
+        self._loaded = _LoadedRuns()
         self._epoch = secrets.token_hex(4)  # a restarted server may hold another file
 
     def settings(self) -> View:
@@ -98,7 +99,7 @@ class Api:
 
     def run(self, query: Query) -> View | None:
         run = self._run(query)
-        revision = f"{self._epoch}-{len(run.nodes)}-{len(run.spans)}"
+        revision = f"{self._epoch}-{len(run.nodes)}-{len(run.spans)}-{run.state}"
         return None if query.get("known") == revision else run_view(run) | {"revision": revision}
 
     def step(self, query: Query) -> View:
@@ -107,11 +108,11 @@ class Api:
                 return step_detail(node.span)
         raise Refusal(HTTPStatus.NOT_FOUND, "the run has no such step")
 
-    def export(self, query: Query) -> tuple[str, str]:
+    def export(self, query: Query) -> tuple[str, bytes]:
         """A file name and the file."""
         run = self._run(query)
         name = re.sub(r"[^A-Za-z0-9]+", "-", f"{(run.agent or 'run')[:40]}-{run.run_id[:8]}")
-        return f"{name}.html", run_page(run)
+        return f"{name}.html", b"".join(run_page(run))
 
     def diagnose(self, query: Query) -> View:
         run, (llm, label) = self._run(query), self._doctor
@@ -134,14 +135,28 @@ class Api:
         return source
 
     def _run(self, query: Query) -> TraceRun:
-        source, run_id = self._source(query), query.get("run")
-        # A prefix of an id has no revision of its own.
-        return self._loaded(source, run_id, source.revision(run_id) or source.revision())
+        return self._loaded.get(self._source(query), query.get("run"))
 
 
-def _load(source: Source, run_id: str | None, revision: int) -> TraceRun:
-    """`revision` is here for the cache's key."""
-    return source.load(run_id)
+class _LoadedRuns:
+    """The last few runs, each at one revision. A long one is let go before the next is loaded."""
+
+    def __init__(self) -> None:
+        self._runs: dict[tuple[Source, str | None], tuple[int, TraceRun]] = {}
+        self._lock = threading.Lock()  # or each request for a long run would load its own copy
+
+    def get(self, source: Source, run_id: str | None) -> TraceRun:
+        with self._lock:
+            # A prefix of an id has no revision of its own.
+            key, revision = (source, run_id), source.revision(run_id) or source.revision()
+            if key not in self._runs or self._runs[key][0] != revision:
+                if sum(len(run.nodes) for _, run in self._runs.values()) > _STEPS_KEPT_BESIDE:
+                    self._runs.clear()
+                    gc.collect()  # a tree's nodes refer to each other
+                self._runs.pop(key, None)
+                self._runs[key] = revision, source.load(run_id)
+                self._runs = dict([*self._runs.items()][-_LOADED_RUNS:])
+            return self._runs[key][1]
 
 
 def _matches(run: RunSummary, words: list[str]) -> bool:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from collections.abc import Iterator
 
 import orjson
 
@@ -16,22 +17,30 @@ _STYLESHEET = re.compile(r'<link rel="stylesheet" href="(\w+\.css)">\n')
 _ENTRY = '<script type="module" src="main.js"></script>'
 
 
-def run_page(run: TraceRun) -> str:
-    """A whole HTML document that fetches nothing. Write it as UTF-8."""
+def run_page(run: TraceRun) -> Iterator[bytes]:
+    """A whole HTML document that fetches nothing, piece by piece."""
     files = static_files()
-    details = {node.span.span_id: step_detail(node.span) for node in run.nodes}
-    # With no "<" in it, no text can close the element or open a comment.
-    data = orjson.dumps({"run": run_view(run), "details": details}).decode().replace("<", "\\u003c")
     style = "".join(files[name] for name in _STYLESHEET.findall(files["index.html"]))
     script = _joined_modules("main.js", set())
     policy = content_policy(scripts=_digest(script), styles=_digest(style), connections="'none'")
-    return _STYLESHEET.sub("", files["index.html"]).replace(
-        _ENTRY,
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
-        f"<style>{style}</style>\n"
-        f'<script type="application/json" id="exported-run">{data}</script>\n'
-        f'<script type="module">{script}</script>',
-    )
+    before, _, after = _STYLESHEET.sub("", files["index.html"]).partition(_ENTRY)
+    yield (
+        f'{before}<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
+        f'<style>{style}</style>\n<script type="application/json" id="exported-run">'
+    ).encode()
+    # With no "<" in it, no text can close the element or open a comment.
+    yield from (piece.replace(b"<", b"\\u003c") for piece in _data(run))
+    yield f'</script>\n<script type="module">{script}</script>{after}'.encode()
+
+
+def _data(run: TraceRun) -> Iterator[bytes]:
+    yield b'{"run":'
+    yield orjson.dumps(run_view(run))
+    separator = b',"details":{'
+    for node in run.nodes:
+        yield separator + orjson.dumps({node.span.span_id: step_detail(node.span)})[1:-1]
+        separator = b","
+    yield b"}}"
 
 
 def _joined_modules(name: str, seen: set[str]) -> str:

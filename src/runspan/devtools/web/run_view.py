@@ -42,6 +42,8 @@ def run_line(run: RunSummary) -> View:
 
 def _outcome(run: RunSummary) -> tuple[str, str]:
     outcome = wording.outcome(run)
+    if outcome == "error" and run.state == "partial":
+        return "Failed, partial", "error"
     if outcome != "ok":
         return ("Failed", "error") if outcome == "error" else (outcome.capitalize(), "open")
     if errors := [finding for finding in run.findings if finding.severity == ERROR]:
