@@ -68,7 +68,7 @@ def visit(page):
 
         def visit(source, fragment="", llm=None):
             url = servers.enter_context(serving(source, llm))
-            page.goto(f"{url}/#{fragment}")
+            page.goto(f"{url}#{fragment}")
             return url
 
         yield visit

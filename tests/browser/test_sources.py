@@ -169,7 +169,7 @@ def test_markup_in_a_trace_stays_text(page, visit, exported):
 def test_the_saved_file_works_alone(page, visit, store):
     visit(store.path)
     with page.expect_download() as download:
-        page.get_by_role("link", name="Save as one HTML file").click()
+        page.get_by_role("button", name="Save as one HTML file").click()
     assert download.value.suggested_filename == f"support-{store.failed[:8]}.html"
     download.value.save_as("run.html")
     page.goto("about:blank")

@@ -5,6 +5,7 @@ import threading
 from contextlib import contextmanager
 
 from runspan.devtools import open_source
+from runspan.devtools.web.access import new_token
 from runspan.devtools.web.api import Api, Doctor
 from runspan.devtools.web.server import PageServer
 
@@ -15,10 +16,13 @@ QUIET = (
 
 
 @contextmanager
-def serving(source, llm=None):
-    """Gives the server's URL."""
+def serving(source, llm=None, *, port=0, token=None):
+    """Gives the address to open, with its token."""
     doctor = Doctor(llm, "test/model") if llm else Doctor(None, "there is none")
-    with open_source(source) as opened, PageServer(Api(opened, doctor), "127.0.0.1", 0) as server:
+    with (
+        open_source(source) as opened,
+        PageServer(Api(opened, doctor), "127.0.0.1", port, token or new_token()) as server,
+    ):
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:
             yield server.url

@@ -8,6 +8,7 @@ from runspan.cli import reading
 from runspan.devtools.clients import client_from_environment
 from runspan.devtools.diagnosis import DiagnosisError
 from runspan.devtools.sources.base import Source
+from runspan.devtools.web.access import lasting_token, new_token
 from runspan.devtools.web.api import Api, Doctor
 from runspan.devtools.web.server import PageServer
 from runspan.devtools.wording import inert
@@ -35,7 +36,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _serve(source: Source, doctor: Doctor, host: str, port: int) -> None:
-    with PageServer(Api(source, doctor), host, port) as server:
+    with PageServer(Api(source, doctor), host, port, _token()) as server:
         print(f"Reading {inert(source.name)} at {server.url} (Ctrl-C stops)")
         if doctor.llm:
             print(f"Diagnose asks {doctor.label}, and sends nothing until you press it.")
@@ -43,9 +44,17 @@ def _serve(source: Source, doctor: Doctor, host: str, port: int) -> None:
             print(f"Diagnose answers from the findings: {doctor.label}.")
         sys.stdout.flush()
         if not server.is_private:
-            print("Anyone who can reach this address can read the traces.", file=sys.stderr)
+            print("The token and the traces cross the network unencrypted.", file=sys.stderr)
         with suppress(KeyboardInterrupt):
             server.serve_forever()
+
+
+def _token() -> str:
+    try:
+        return lasting_token()
+    except (OSError, RuntimeError) as error:  # the latter for a user with no home
+        reading.note(f"the token cannot be kept, so it lasts only until this stops: {error}")
+        return new_token()
 
 
 def _doctor(arguments: argparse.Namespace) -> Doctor:

@@ -29,6 +29,8 @@ FLAT = "".join(json.dumps(event | {"run_id": "r1"}) + "\n" for event in EVENTS)
 def ask(url, path, method="GET", body=None, **headers):
     with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        if token := url.partition("?token=")[2]:
+            headers["Authorization"] = f"Bearer {token}"
         connection.request(method, path, body, headers)
         response = connection.getresponse()
         response.text = response.read().decode()
@@ -179,7 +181,8 @@ def test_a_result_is_laid_out_only_if_that_changes_nothing(result, shown):
 
 
 @pytest.fixture
-def start():
+def start(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     started = []
 
     def start(*words):
@@ -187,12 +190,55 @@ def start():
         command = [sys.executable, "-m", *words, "trace.jsonl", "--port", "0"]
         started.append(process := subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         banner = process.stdout.readline() + process.stdout.readline()
-        return process, re.search(r"http://127\.0\.0\.1:\d+", banner)[0], banner
+        return process, re.search(r"http://127\.0\.0\.1:\d+/\?token=\w+", banner)[0], banner
 
     yield start
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        *("GET /api/settings", "GET /api/runs", "GET /api/run", "GET /api/step"),
+        *("GET /api/export", "POST /api/sources", "POST /api/diagnose", "GET /api/unknown"),
+    ],
+)
+def test_nothing_but_the_pages_own_files_is_given_without_the_token(url, route):
+    (method, path), (bare, token) = route.split(), url.split("?token=")
+    for query in ("", "?token=", f"?token={token[:-1]}", f"?token={token}0", "?token=%C3%A9"):
+        refusal = ask(bare, path + query, method, Cookie=f"token={token}")
+        assert refusal.status == 401 and "runspan ui" in json.loads(refusal.text)["error"]
+    assert ask(bare, path, method, Accept="text/html").text.startswith("Open the whole address")
+    assert ask(bare, f"{path}?token={token}", method).status != 401
+
+
+def test_the_token_is_in_no_answer(url):
+    token = url.partition("?token=")[2]
+    for path in ("/", "/api.js", "/api/settings", "/api/export"):
+        answer = ask(url, f"{path}?token={token}")
+        assert answer.status == 200 and token not in f"{answer.headers}{answer.text}"
+        assert answer.getheader("Set-Cookie") is None
+
+
+def test_the_token_lasts_until_others_could_have_read_it(start):
+    def token():
+        return start("runspan", "ui")[1].partition("?token=")[2]
+
+    first, file = token(), Path("state/runspan/page-token")
+    assert token() == first == file.read_text()
+    assert [path.stat().st_mode & 0o777 for path in (file.parent, file)] == [0o700, 0o600]
+    file.chmod(0o644)
+    assert first != token() == file.read_text()
+    assert (file.stat().st_mode & 0o777, list(file.parent.iterdir())) == (0o600, [file])
+
+
+def test_with_nowhere_to_keep_a_token_it_still_needs_one(start, capfd):
+    Path("state").write_text("not a folder")
+    _, url, _ = start("runspan", "ui")
+    assert (ask(url, "/api/runs").status, ask(url.split("?")[0], "/api/runs").status) == (200, 401)
+    assert "lasts only until this stops" in capfd.readouterr().err
 
 
 def test_with_no_key_it_starts_without_the_model(start):

@@ -1,5 +1,6 @@
 """The HTTP side of the page: who may ask, how much they may send, and the headers of an answer."""
 
+import hmac
 import ipaddress
 import socket
 import sys
@@ -21,16 +22,20 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
+    "Referrer-Policy": "strict-origin",  # the first address holds the token
     "Cache-Control": "no-store",
 }
+_NEEDS_TOKEN = (
+    "Open the whole address that `runspan ui` printed in its terminal when it started. "
+    "It ends in ?token=…, which this browser then remembers."
+)
 
 
 class PageServer(ThreadingHTTPServer):
     request_queue_size = 64  # a browser asks for all the page's files at once
 
-    def __init__(self, api: Api, host: str, port: int) -> None:
-        self.api, self.host = api, host.strip("[]").lower()
+    def __init__(self, api: Api, host: str, port: int, token: str) -> None:
+        self.api, self.host, self.token = api, host.strip("[]").lower(), token
         if ":" in self.host:
             self.address_family = socket.AF_INET6
         try:
@@ -48,8 +53,10 @@ class PageServer(ThreadingHTTPServer):
 
     @property
     def url(self) -> str:
+        """The address to open, with the token."""
         host = "localhost" if self._address.is_unspecified else self.host
-        return f"http://{f'[{host}]' if ':' in host else host}:{self.server_port}"
+        host = f"[{host}]" if ":" in host else host
+        return f"http://{host}:{self.server_port}/?token={self.token}"
 
     @property
     def is_private(self) -> bool:
@@ -84,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
         except (ConnectionError, TimeoutError):
             raise
         except Refusal as refusal:
-            self._send_json(refusal.status, {"error": str(refusal)})
+            self._refuse(refusal)
         except RunspanError as error:
             self._send_json(HTTPStatus.UNPROCESSABLE_ENTITY, {"error": str(error)})
         except Exception as error:  # its message is withheld, since it might quote a key
@@ -99,6 +106,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._check_caller(is_entry=(self.command, path) == ("GET", "/"))
         api, query = self.server.api, dict(parse_qsl(query_text))
         file_name = path.removeprefix("/") or "index.html"
+        if self.command != "GET" or file_name not in static_files():
+            self._check_token(query)
         match self.command, path:
             case "GET", "/api/settings":
                 self._send_json(HTTPStatus.OK, api.settings())
@@ -111,7 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
             case "GET", "/api/export":
                 saved_as, page = api.export(query)
                 disposition = {"Content-Disposition": f'attachment; filename="{saved_as}"'}
-                self._send(HTTPStatus.OK, "text/html", page.encode(), disposition)
+                self._send(HTTPStatus.OK, "text/html", page, disposition)
             case "POST", "/api/sources":
                 self._send_json(HTTPStatus.OK, api.add_source(query, self._body()))
             case "POST", "/api/diagnose":
@@ -131,6 +140,20 @@ class _Handler(BaseHTTPRequestHandler):
         site = self.headers.get("Sec-Fetch-Site", "none")
         if not is_own or not (is_entry or site in ("same-origin", "none")):
             raise Refusal(HTTPStatus.FORBIDDEN, "this server answers only its own page")
+
+    def _check_token(self, query: dict[str, str]) -> None:
+        """It is never a cookie, which a browser would also send to the host's other ports."""
+        given = self.headers.get("Authorization", "").removeprefix("Bearer ") or query.get("token")
+        if not hmac.compare_digest((given or "").encode(), self.server.token.encode()):
+            raise Refusal(HTTPStatus.UNAUTHORIZED, _NEEDS_TOKEN)
+
+    def _refuse(self, refusal: Refusal) -> None:
+        headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
+        if "text/html" in self.headers.get("Accept", ""):  # a person is looking
+            self._send(refusal.status, "text/plain", str(refusal).encode(), headers)
+        else:
+            body = orjson.dumps({"error": str(refusal)})
+            self._send(refusal.status, "application/json", body, headers)
 
     def _body(self) -> bytes:
         stated = self.headers.get("Content-Length", "")

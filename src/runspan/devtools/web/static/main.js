@@ -1,6 +1,6 @@
 // Ties the parts together. The address after "#" says which source, run and step are shown.
 
-import { address, exported, latestOnly, request } from "./api.js";
+import { download, exported, latestOnly, request, takeToken } from "./api.js";
 import { codeBlock } from "./code.js";
 import { setUpControls, showDrawer } from "./controls.js";
 import { makeDetailResizable, showDetail, showDetailFailure } from "./detail.js";
@@ -43,6 +43,12 @@ function showNotice(title, ...content) {
   fill(byId("notice"), make("h2", null, title), content).hidden = false;
 }
 
+function showFailure(title, error) {
+  const parts = error.needsToken ? error.message.split("`") : [error.message];
+  const text = make("p", null, parts.map((part, index) => (index % 2 ? make("code", null, part) : part)));
+  showNotice(error.needsToken ? "This page needs its token" : title, text);
+}
+
 function showLive(text, tone) {
   if (byId("live").textContent !== text) fill(byId("live"), text).className = tone;
 }
@@ -67,7 +73,7 @@ async function loadRuns(isNewQuestion) {
   } catch (error) {
     listRevision = "";
     showLive("Offline", "error");
-    if (!shown) showNotice("The runs cannot be read", make("p", null, error.message));
+    if (!shown || error.needsToken) showFailure("The runs cannot be read", error);
     return;
   }
   if (!answer) return;
@@ -94,7 +100,7 @@ async function fetchAndShowRun() {
   try {
     run = await fetchRun({ source, run: id, known: isRefresh && shown.revision });
   } catch (error) {
-    if (!isRefresh && isStillWanted()) showNotice("This run cannot be shown", make("p", null, error.message));
+    if (!isRefresh && isStillWanted()) showFailure("This run cannot be shown", error);
     return;
   }
   if (run && isStillWanted()) showRun(run, source, isRefresh);
@@ -107,7 +113,6 @@ function showRun(run, source, isRefresh) {
   place.run = run.id;
   byId("notice").hidden = true;
   byId("run").hidden = byId("export").hidden = false;
-  byId("export").href = address("export", { source, run: run.id });
   showTotals(run);
   waterfall.show(run.steps, run.verdict.step, isRefresh);
   showFindings(run.findings, waterfall.stepsById, jumpTo);
@@ -156,6 +161,15 @@ async function diagnose() {
     note(await request("diagnose", { source: run.source, run: run.id }, { method: "POST" }));
   } catch (error) {
     note({ failed: true, note: error.message });
+  }
+}
+
+async function save() {
+  try {
+    await download("export", { source: shown.source, run: shown.id });
+  } catch (error) {
+    diagnoses.set(diagnosisKey(shown), { failed: true, note: `Not saved: ${error.message}` });
+    showDiagnosis();
   }
 }
 
@@ -213,7 +227,9 @@ async function start() {
   });
   if (exported) return loadRun();
 
+  await takeToken();
   settings = await request("settings");
+  byId("export").addEventListener("click", save);
   showSources(settings.sources);
   byId("source").addEventListener("change", (event) => navigate(event.target.value));
   acceptTraces(settings.max_upload_bytes, ({ id, sources }) => {
@@ -225,4 +241,4 @@ async function start() {
   setTimeout(poll, POLL_MS);
 }
 
-start().catch((error) => showNotice("The page cannot start", make("p", null, error.message)));
+start().catch((error) => showFailure("The page cannot start", error));
