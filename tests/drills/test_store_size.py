@@ -15,14 +15,14 @@ from tests.support.browser import serving
 
 MAX_BYTES = 4 * 2**20
 WRITER = f"""
-import runspan, sys
+import runspan
 tracer = runspan.init(exporters=[runspan.SpanStore(max_bytes={MAX_BYTES})])
 look = runspan.tool(lambda question: "passage of text " * 12)
 for _ in range(400):
     with runspan.run("a"):
         for number in range(9):
             look(number)
-sys.exit(not tracer.flush(120))
+assert tracer.flush(120) and not tracer.summary()["dropped"]
 """
 
 

@@ -70,9 +70,8 @@ def _from_findings(run: TraceRun) -> TraceDiagnosis:
         ended = {"unfinished": "has not ended, or was killed", "interrupted": "was interrupted"}
         ended["partial"] = "has lost steps to the store's size limit"
         note = f" The run {ended[run.state]}." if run.state in ended else ""
-        return TraceDiagnosis(
-            True, None, f"No step went wrong.{note}", "", "", "low" if note else "medium"
-        )
+        what = f"No {'remaining ' * (run.state == 'partial')}step went wrong.{note}"
+        return TraceDiagnosis(True, None, what, "", "", "low" if note else "medium")
     what = first.sentence
     last = next((each for each in reversed(run.findings) if each.outcome == FATAL), None)
     if first.outcome == RECOVERED and last is None:

@@ -48,8 +48,14 @@ SPAN_COLUMNS = (
     "name, trace_id, span_id, parent_id, start_ns, end_ns, attributes, events, error, kind, "
     "trace_state, service"
 )
-_INSERT_SPAN = f"INSERT INTO spans(tree, {SPAN_COLUMNS}) VALUES ({', '.join('?' * 13)})"
-_UPSERT_RUN = """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+# A batch is gathered in memory first, so that the write lock is held for two statements.
+_STAGING = (
+    "PRAGMA temp_store = MEMORY",
+    f"CREATE TEMP TABLE new_spans(tree, {SPAN_COLUMNS})",
+    "CREATE TEMP TABLE new_runs(run_id, tree, start_ns, end_ns, agent, status)",
+)
+_INSERT_SPANS = f"INSERT INTO spans(tree, {SPAN_COLUMNS}) SELECT * FROM new_spans ORDER BY rowid"
+_UPSERT_RUNS = """INSERT INTO runs SELECT * FROM new_runs WHERE true ON CONFLICT DO UPDATE SET
     start_ns = min(start_ns, excluded.start_ns), end_ns = max(end_ns, excluded.end_ns),
     agent = coalesce(excluded.agent, agent), status = coalesce(excluded.status, status)"""
 
@@ -120,9 +126,10 @@ class _Writer:
                 pruned = self.pruner.begin(connection, 0) + len(rows)
                 self.pruner.mark(connection, _tree_of(spans[0]))
             else:
+                _stage(connection, new_spans=rows, new_runs=_run_rows(spans))
                 pruned = self.pruner.begin(connection, size)
-                connection.executemany(_INSERT_SPAN, rows)
-                connection.executemany(_UPSERT_RUN, _run_rows(spans))
+                connection.execute(_INSERT_SPANS)
+                connection.execute(_UPSERT_RUNS)
             connection.execute("COMMIT")
         self.pruner.pruned += pruned
 
@@ -156,6 +163,17 @@ def _set_up(pruner: Pruner, connection: sqlite3.Connection) -> None:
         connection.execute("COMMIT")
     check_format(connection)
     pruner.set_up(connection)
+    for statement in _STAGING:
+        connection.execute(statement)
+
+
+def _stage(connection: sqlite3.Connection, **tables: Sequence[Sequence[Any]]) -> None:
+    connection.execute("BEGIN")
+    for table, rows in tables.items():
+        connection.execute(f"DELETE FROM {table}")
+        places = ", ".join("?" * len(rows[0]))
+        connection.executemany(f"INSERT INTO {table} VALUES ({places})", rows)
+    connection.execute("COMMIT")
 
 
 def _tree_of(span: Span) -> str:
