@@ -44,7 +44,7 @@ class LoopbackServer:
 
 def respond(handler, status, body, headers=()):
     """`body` is bytes, or a list of bytes to send as chunks, where None cuts the connection."""
-    handler.send_response(status)
+    handler.send_response_only(status)  # with no date, which some SDKs quote in their errors
     for name, value in dict(headers).items():
         handler.send_header(name, value)
     if isinstance(body, bytes):

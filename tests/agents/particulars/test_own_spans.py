@@ -121,7 +121,7 @@ def test_each_part_is_patched_as_it_is_imported_and_no_sooner():
         import pydantic_ai, strands.multiagent
 
         for part in ("agent-framework-core", "google-adk", "pydantic-ai-slim", "strands-agents"):
-            assert patching.patched[f"{part} agents"]
+            assert patching.patched[part]
         assert not any(patching.missing.values()), patching.missing
     """
     assert "runspan" not in programs.run(program).stderr
