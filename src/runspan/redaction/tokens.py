@@ -111,7 +111,8 @@ def _without_its_path(text: str, token: re.Match[str]) -> list[Hit]:
         start = folders.end()
         if rest := _READABLE_END.search(text, max(start, end - 100), end):
             end = rest.start()
-    return [Hit(start, end)] if start < end else []
+    # A guess is not remembered: the same text may be an id, and is kept where its name says so.
+    return [Hit(start, end, echoes=False)] if start < end else []
 
 
 def is_named_as_id(text: str, start: int) -> bool:
