@@ -119,7 +119,9 @@ def _reserve(connection: sqlite3.Connection, order: Reserve, now: float) -> Deni
 
 def _set_up(connection: sqlite3.Connection) -> None:
     connection.execute("PRAGMA busy_timeout = 0")  # SQLite's own waiting would hold up a caller
+    connection.execute("PRAGMA wal_autocheckpoint = 4000")
     if not connection.execute(_KIND).fetchone()[2]:
+        connection.execute("PRAGMA page_size = 512")  # each call writes four pages to the log
         connection.execute("BEGIN IMMEDIATE")
         for statement in () if connection.execute(_KIND).fetchone()[2] else _SCHEMA:
             connection.execute(statement)
