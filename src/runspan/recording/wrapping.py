@@ -111,7 +111,7 @@ def traced(function: Function, begin: Begin, *, even_when_idle: bool = False) ->
                 if call is not None:
                     call.yielded(item)
             except BaseException:
-                with suppress(Exception):
+                with suppress(Exception, BaseExceptionGroup):  # anyio wraps the `GeneratorExit`
                     await inner.aclose()
                 raise
             try:
