@@ -180,7 +180,7 @@ class Batcher(Generic[Record]):
 
         def deadline() -> float:
             patience = max(started, self._delivered_at) + EXIT_PATIENCE_SECONDS
-            return max(least, min(patience, started + MAX_EXIT_SECONDS))
+            return max(least, min(patience, started + MAX_EXIT_SECONDS, process.deadline))
 
         if not (drained := self._wait(target, deadline)):
             with self._lock:
@@ -296,7 +296,7 @@ class Batcher(Generic[Record]):
         self._settled += count
         self._pause = self._asked_pause = 0.0
         if lost < count:
-            self._delivered_at = monotonic()
+            self._delivered_at = process.delivered_at = monotonic()
         self._progress.notify_all()
 
 
@@ -313,9 +313,20 @@ def _drain_at_exit(batchers: list[Batcher[Any]]) -> None:
             _stalled_at_exit[batcher] = started
 
 
+def _all() -> list[Batcher[Any]]:
+    return [batcher for reference in _batchers.keyrefs() if (batcher := reference())]
+
+
 def _drain_all() -> None:
     _stalled_at_exit.clear()
-    _drain_at_exit([batcher for reference in _batchers.keyrefs() if (batcher := reference())])
+    _drain_at_exit(_all())
+
+
+def _flush_all(timeout: float) -> None:
+    deadline = monotonic() + timeout
+    for batcher, target in [(batcher, batcher.hurry()) for batcher in _all()]:
+        if batcher not in _stalled_at_exit:
+            batcher._wait(target, lambda: deadline)
 
 
 def _leave_queues_to_parent() -> None:
@@ -324,4 +335,5 @@ def _leave_queues_to_parent() -> None:
 
 
 process.at_exit(_drain_all, stage=process.DELIVER)
+process.at_flush(_flush_all)
 process.around_fork(child=_leave_queues_to_parent)

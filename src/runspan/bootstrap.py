@@ -5,13 +5,13 @@ from typing import Any
 
 from opentelemetry.trace import TracerProvider
 
-from runspan import process
 from runspan.budget import books
+from runspan.endings import abrupt, sigterm
 from runspan.exporters.base import Sink
 from runspan.exporters.memory import MemoryExporter
 from runspan.exporters.otel import OTelExporter, application_provider
 from runspan.guard import contain
-from runspan.instrumentation import patching, registry
+from runspan.instrumentation import aws_lambda, patching, registry
 from runspan.pipeline.delivery import Pipeline
 from runspan.recording import context
 from runspan.settings import sdk_disabled
@@ -34,7 +34,7 @@ def init(
         tracer.resource = resource_of(tracer.cleaner.name(service_name))
     make_default(tracer)
     _keep_budgets_beside_store(tracer)
-    process.deliver_before_raised_signals()
+    _hook_endings()
     if instrument:
         registry.instrument()
     else:
@@ -45,6 +45,15 @@ def init(
 def make_default(tracer: Pipeline) -> None:
     context.default_tracer, tracer.is_default = tracer, True
     tracer.route()
+
+
+def _hook_endings() -> None:
+    try:
+        abrupt.hook_os_exit()
+        patching.install([aws_lambda.RUNTIME])
+        sigterm.hook()
+    except Exception as error:
+        contain("preparing for the end of the process", error)
 
 
 def _keep_budgets_beside_store(tracer: Tracer) -> None:

@@ -1,27 +1,35 @@
 """The moments in a process's life that a tracer must survive: garbage collection, fork and exit."""
 
 import atexit
-import functools
 import gc
+import math
 import os
-import signal
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from runspan.guard import contain
 
 END_SPANS, DELIVER = range(2)
 """The stages of exit, in order."""
+FLUSH_SECONDS = 2.0
+
+deadline = math.inf
+"""When exit must be over, on the monotonic clock, because the process was told to stop."""
+delivered_at = 0.0
+"""When any queue last moved."""
+watch_endings: Callable[[], object] | None = None
+"""Set by `init()`, and called once the process has something to lose."""
 
 _deferred: deque[Callable[[], object]] = deque()
 _exit_tasks: list[tuple[int, Callable[[], object]]] = []
+_flushes: list[Callable[[float], object]] = []
 _collecting_thread: int | None = None
+_recording_process: int | None = None
 _armed = False
-_killing_itself = False
 _past_exit = False
 
 
@@ -71,9 +79,20 @@ def at_exit(task: Callable[[], object], *, stage: int) -> None:
     _exit_tasks.append((stage, task))
 
 
+def at_flush(task: Callable[[float], object]) -> None:
+    """Run `task`, with a timeout, before a freeze or an end that skips Python's exit handlers."""
+    _flushes.append(task)
+
+
 def arm(*, again: bool = False) -> None:
-    """Start watching for collection and exit. `again` moves us ahead of newer exit handlers."""
-    global _armed, _past_exit
+    """Start watching for collection and exit, as something is about to be recorded.
+
+    `again` only moves us ahead of newer exit handlers.
+    """
+    global _armed, _past_exit, _recording_process
+    if _recording_process is None and not again:
+        _recording_process = os.getpid()
+        (watch_endings or _watch_worker)()
     if _armed and not again:
         return
     main = threading.main_thread()
@@ -86,11 +105,10 @@ def arm(*, again: bool = False) -> None:
         gc.callbacks.append(_note_collection)
     atexit.unregister(_exit)
     atexit.register(_exit)
-    if (util := sys.modules.get("multiprocessing.util")) is not None:
-        if _is_worker():
-            _watch_worker()
-        elif not again:  # a fork server's child imports the program before it knows what it is
-            util.register_after_fork(_watch_worker, lambda watch: watch())
+
+
+def has_recorded() -> bool:
+    return _recording_process == os.getpid()
 
 
 def is_past_exit() -> bool:
@@ -98,71 +116,45 @@ def is_past_exit() -> bool:
     return _past_exit and threading.get_ident() == threading.main_thread().ident
 
 
-def skips_atexit() -> bool:
-    """Whether the process is ending in a way that other libraries' exit handlers will miss."""
-    return _killing_itself or _is_worker()
+def run_stage(stage: int) -> None:
+    for task in [run_deferred, *[task for when, task in _exit_tasks if when == stage]]:
+        try:
+            task()
+        except Exception as error:
+            contain("finishing at exit", error)
+
+
+def flush(timeout: float = FLUSH_SECONDS) -> None:
+    """Deliver what has finished, whichever tracer or provider holds it. The process may go on."""
+    until = min(monotonic() + timeout, deadline)
+    for task in [lambda _: run_deferred(), *_flushes]:
+        try:
+            task(max(0.0, until - monotonic()))
+        except Exception as error:
+            contain("flushing", error)
 
 
 def is_pool_worker() -> bool:
-    """Leaving `with Pool()` kills its workers, the moment that their last result is in."""
-    return _is_worker() and sys.modules["multiprocessing.process"].current_process().daemon
-
-
-def _is_worker() -> bool:
-    module = sys.modules.get("multiprocessing.process")
-    return module is not None and module.parent_process() is not None
+    """Whether leaving `with Pool()` would kill this process unawares, for want of `init()`."""
+    module = None if watch_endings else sys.modules.get("multiprocessing.process")
+    return module is not None and module.current_process().daemon
 
 
 def _watch_worker() -> None:
-    # A multiprocessing child leaves by os._exit, which skips atexit.
-    sys.modules["multiprocessing.util"].Finalize(None, _exit_worker, exitpriority=-100)
+    """A `multiprocessing` child leaves by `os._exit`, which only `init()` may hook."""
+    if (util := sys.modules.get("multiprocessing.util")) is None:
+        return
+    if sys.modules["multiprocessing.process"].parent_process() is not None:
+        util.Finalize(None, _exit_worker, exitpriority=-100)
+    else:  # a fork server's child imports the program before it knows what it is
+        util.register_after_fork(_watch_worker, lambda watch: has_recorded() and watch())
 
 
 def _exit_worker() -> None:
-    # Unlike atexit, a worker's finalisers run before its threads have finished.
-    def exit_after_threads() -> None:
-        while threads := _other_threads():
-            threads[0].join()
-        _exit()
-
-    if _other_threads():
-        with suppress(RuntimeError):
-            threading.Thread(target=exit_after_threads, name="runspan exit", daemon=False).start()
-            return
+    # Unlike atexit, a worker's finalisers run before its threads are waited for.
+    threading._shutdown()  # type: ignore[attr-defined]
     _exit()
-
-
-def _other_threads() -> list[threading.Thread]:
-    ours = (threading.current_thread(), threading.main_thread())
-    return [
-        thread
-        for thread in threading.enumerate()
-        if not thread.daemon and thread.is_alive() and thread not in ours
-        if thread.name != "runspan exit"
-    ]
-
-
-@functools.cache
-def deliver_before_raised_signals() -> None:
-    """Wrap `signal.raise_signal`, by which uvicorn ends a graceful stop, skipping atexit.
-
-    No handler is installed: one would be in the application's way, and uvicorn would remove it.
-    """
-    raise_signal = signal.raise_signal
-
-    @functools.wraps(raise_signal)
-    def finish_and_raise(number: int, /) -> None:
-        global _killing_itself
-        try:
-            if number in (signal.SIGTERM, signal.SIGINT):
-                if signal.getsignal(number) is signal.SIG_DFL:
-                    _killing_itself = True
-                    _exit()
-        finally:
-            raise_signal(number)
-            _killing_itself = False
-
-    signal.raise_signal = finish_and_raise
+    flush()
 
 
 def _note_collection(phase: str, _info: dict[str, Any]) -> None:
@@ -172,20 +164,16 @@ def _note_collection(phase: str, _info: dict[str, Any]) -> None:
 
 def _exit() -> None:
     global _armed
-    if not _armed:
-        return
-    for stage in (END_SPANS, DELIVER):
-        for task in [run_deferred, *[task for when, task in _exit_tasks if when == stage]]:
-            try:
-                task()
-            except Exception as error:
-                contain("finishing at exit", error)
-    _armed = False
+    if _armed:
+        run_stage(END_SPANS)
+        run_stage(DELIVER)
+        _armed = False
 
 
 def _start_afresh() -> None:
-    global _armed, _past_exit, _collecting_thread
-    _armed, _past_exit, _collecting_thread = False, False, None
+    global _armed, _past_exit, _collecting_thread, _recording_process, deadline
+    _armed, _past_exit, _collecting_thread, _recording_process = False, False, None, None
+    deadline = math.inf
     _deferred.clear()
 
 

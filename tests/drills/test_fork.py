@@ -58,10 +58,30 @@ def test_a_pool_with_one_task_a_child(kind, method, provider, tasks):
     assert_each_once(receiver, ["sent", "queued", *map(str, range(tasks))])
 
 
-def test_a_pool_that_kills_its_workers_loses_nothing_from_the_store():
+def leave_a_pool(destination, method):
+    main = f"""
+        import multiprocessing
+        if __name__ == "__main__":
+            with multiprocessing.get_context({method!r}).Pool(2) as pool:
+                pool.map(job, range(20))
+    """
+    assert run(destination.program, main, variables=destination.variables).stderr == ""
+    assert destination.jobs() == list(range(20))
+
+
+def test_a_pool_that_kills_its_workers_loses_nothing(destination):
+    leave_a_pool(destination, "fork")
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_nor_does_one_that_is_not_forked(otlp, method):
+    leave_a_pool(otlp, method)
+
+
+def test_without_init_such_a_pool_loses_nothing_from_the_store():
     main = """
         import runspan
-        tracer = runspan.init()
+        tracer = runspan.Tracer(exporters=[runspan.SpanStore()])
         with multiprocessing.get_context("fork").Pool(2) as pool:
             pool.map(task, range(20))
     """
@@ -69,8 +89,9 @@ def test_a_pool_that_kills_its_workers_loses_nothing_from_the_store():
     assert sorted(map(int, stored_names())) == list(range(20))
 
 
+@pytest.mark.parametrize("maker", ["init", "Tracer"])
 @pytest.mark.parametrize("method", ["fork", "forkserver"])
-def test_a_worker_delivers_after_its_threads_have_finished(method):
+def test_a_worker_delivers_after_its_threads_have_finished(method, maker):
     main = f"""
         import threading
         if __name__ != "__main__":
@@ -87,7 +108,8 @@ def test_a_worker_delivers_after_its_threads_have_finished(method):
             child.join()
     """
     with HttpReceiver() as receiver:
-        run(EVERY_SINK, TASK, main, variables=receiver.environment)
+        sinks = EVERY_SINK.replace("init", maker)
+        run(sinks, TASK, main, variables=receiver.environment)
     for names in (stored_names(), receiver.names):
         assert [name for name in names if name != "import"] == ["early", "late"]
 

@@ -224,3 +224,4 @@ def _flush_at_exit() -> None:
 
 
 process.at_exit(_flush_at_exit, stage=process.DELIVER)
+process.at_flush(flush)

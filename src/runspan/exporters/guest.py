@@ -48,6 +48,7 @@ class Guest(RedactingSpanProcessor):
         return extras or ((BUILT_IN,) if self._masking else ())
 
     def on_start(self, span: SdkSpan, parent_context: Context | None = None) -> None:
+        process.arm()  # a SIGTERM would lose this span too
         ours: Any = get_value(OUR_SPAN, parent_context) if parent_context else None
         if ours is not None:
             ours.readable = span  # a provider may hand out a wrapper in its place

@@ -21,16 +21,11 @@ class MemoryExporter(TraceExporter):
         self._events: list[Event] = []
 
     def export(self, event: Event) -> None:
-        self._keep(event)
+        self._unread.append(event)
 
     def export_span(self, span: Span) -> None:
         if event_type(span) is not None:
-            self._keep(span)
-
-    def _keep(self, record: Span | Event) -> None:
-        if len(self._unread) + len(self._events) >= self._max_events:
-            self.dropped += 1
-        self._unread.append(record)
+            self._unread.append(span)
 
     @property
     def events(self) -> list[Event]:

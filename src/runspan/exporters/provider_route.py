@@ -3,6 +3,7 @@
 import os
 import weakref
 from importlib import metadata
+from time import monotonic
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -11,7 +12,6 @@ from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode, TracerProvider
 
 from runspan import process
-from runspan.batching import EXIT_PATIENCE_SECONDS
 from runspan.exporters.routes import OUR_SPAN, Route, context_under
 from runspan.guard import within
 from runspan.redaction.text import Redactor
@@ -117,11 +117,10 @@ def _force_flush(provider: TracerProvider, timeout: float) -> bool:
     return flush is None or within(timeout, lambda: flush(millis) is not False)
 
 
-def _flush_in_place_of_atexit() -> None:
-    # The provider flushes itself through atexit, when that runs.
-    if process.skips_atexit():
-        for provider in list(_providers.values()):
-            _force_flush(provider, EXIT_PATIENCE_SECONDS)
+def _flush_all(timeout: float) -> None:
+    deadline = monotonic() + timeout
+    for provider in list(_providers.values()):
+        _force_flush(provider, max(0.0, deadline - monotonic()))
 
 
-process.at_exit(_flush_in_place_of_atexit, stage=process.DELIVER)
+process.at_flush(_flush_all)

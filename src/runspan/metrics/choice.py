@@ -14,7 +14,6 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from runspan import process
-from runspan.batching import EXIT_PATIENCE_SECONDS
 from runspan.guard import RunspanError, contain, warn_once, within
 from runspan.metrics.measurements import INSTRUMENTS, Instrument, Meter, Series
 from runspan.otlp.sender import needing_extra
@@ -115,7 +114,7 @@ class _ProviderMeter(Meter):
                 self._writers[instrument] = meter.create_histogram(
                     *identity, explicit_bucket_boundaries_advisory=bounds
                 ).record
-        process.at_exit(self._flush_in_place_of_atexit, stage=process.DELIVER)
+        process.at_flush(self._flush_unless_inherited)
         process.arm(again=True)  # our open spans must be counted before the provider shuts down
 
     def new_series(self, instrument: Instrument, labels: Attributes) -> Series:
@@ -130,7 +129,7 @@ class _ProviderMeter(Meter):
         left = max(0.0, deadline - time.monotonic())
         return flush is None or within(left, lambda: flush(min(left * 1000, 2**31)) is not False)
 
-    def _flush_in_place_of_atexit(self) -> None:
+    def _flush_unless_inherited(self, timeout: float) -> None:
         # One that was in use before a fork holds the parent's counts, and would report them again.
-        if process.skips_atexit() and self._process == os.getpid():
-            self.begin_flush(EXIT_PATIENCE_SECONDS)()
+        if self._process == os.getpid():
+            self.begin_flush(timeout)()
