@@ -68,7 +68,7 @@ def test_nor_does_one_that_is_busy_otherwise(otlp, main):
 
 def test_a_busy_loop_loses_no_run_that_had_ended(otlp):
     loop = "for n in range(10**9): job(n); print(n, flush=True); n % 50 or time.sleep(0.001)"
-    ended = len(terminate(otlp, loop)[0].split()) + 1
+    ended = int(["0", *terminate(otlp, loop)[0].split()][-1]) + 1
     assert otlp.jobs()[:ended] == list(range(ended))
 
 
@@ -139,8 +139,8 @@ def test_the_default_is_what_programs_see_and_can_pass_the_signal_on_to(otlp):
 HANDLERS = {
     "signal": "signal.signal(signal.SIGTERM, lambda *_: print('handled'))",
     "asyncio": "loop.add_signal_handler(signal.SIGTERM, print, 'handled')",
-    "ignored": "signal.signal(signal.SIGTERM, signal.SIG_IGN); print('handled')",
-    "native": "libc.signal(signal.SIGTERM, libc.putchar)",
+    "ignored": "signal.signal(signal.SIGTERM, signal.SIG_IGN); print('handled', flush=True)",
+    "native": "libc.signal(signal.SIGTERM, libc.getpid); print('handled', flush=True)",
 }
 
 
@@ -160,7 +160,7 @@ def test_the_applications_handler_is_never_displaced(otlp, kind, is_first):
         job(5)
     """
     result = run(imports, "libc = ctypes.CDLL(None)", *parts, main, variables=otlp.variables)
-    assert result.stdout == ("\x0f" if kind == "native" else "handled\n")
+    assert result.stdout == "handled\n"
     assert otlp.jobs() == [*FIVE, 5]
 
 

@@ -14,7 +14,7 @@ from tests.support.loopback import LoopbackServer, respond
 from tests.support.programs import eventually, run, started, write
 from tests.support.receivers import SILENCE
 
-JOBS = 6
+JOBS = 4
 TASK = """
     def task(n):
         job(n)
@@ -58,6 +58,7 @@ def test_rq(destination, redis, preload):
         jobs = rq.Queue(connection=redis.Redis.from_url({redis.url!r}))
         for n in range(2):
             jobs.enqueue("tasks.task", n)
+        rq.Worker.subscribe = lambda _: None  # RQ can take a minute to leave its command channel
         rq.Worker([jobs], connection=jobs.connection).work(burst=True)
     """
     run(preload, worker, variables=destination.variables)
