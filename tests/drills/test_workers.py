@@ -67,12 +67,15 @@ def test_rq(destination, redis, preload):
 
 @pytest.mark.parametrize("ending", ["os._exit(0)", "os.kill(os.getpid(), signal.SIGTERM)"])
 def test_what_was_spent_reaches_a_budgets_store(otlp, redis, ending, model_server):
-    """The store stalls as the reply arrives, so the spending is unsettled at the end."""
+    """The store stalls on a read as the reply arrives, so the spending waits in the process."""
     main = f"""
-        import httpx2, openai, redis
+        import httpx2, openai, redis, threading
         store = redis.Redis.from_url({redis.url!r})
-        stall = {{"response": [lambda _: store.client_pause(400)]}}
-        client = openai.OpenAI(http_client=httpx2.Client(event_hooks=stall))
+        def stall(_):
+            store.client_pause(600)
+            threading.Thread(target=budget.used, daemon=True).start()
+            time.sleep(0.05)
+        client = openai.OpenAI(http_client=httpx2.Client(event_hooks={{"response": [stall]}}))
         budget = runspan.Budget({ending!r}, max_tokens=10**6, url={redis.url!r})
         with runspan.run("0", limits=runspan.RunLimits(budgets=[budget])):
             reply = client.chat.completions.create(model="gpt-4o-mini", messages=[])

@@ -59,16 +59,24 @@ def hook() -> None:
     global _set_handler
     if not hasattr(faulthandler, "register"):  # Windows
         return
-    is_default = native.handler_of(SIGTERM) == signal.SIG_DFL
+    is_default = _is_unhandled()
     # Beneath `signal.signal`, so as to see callers that have imported it by name.
     _set_handler, _signal.signal = _signal.signal, _set_or_stand_in
     process.around_fork(before=_hold_back, parent=_let_through, child=_start_afresh)
     process.watch_endings = _watch
-    if is_default and signal.getsignal(SIGTERM) is signal.SIG_DFL:
-        with suppress(ValueError):  # off the main thread; the pipe alone will do
-            signal.signal(SIGTERM, signal.SIG_DFL)
+    if is_default:
+        _stand_in()
     if process.has_recorded():
         _watch()
+
+
+def _is_unhandled() -> bool:
+    return bool(native.handler_of(SIGTERM) == _signal.getsignal(SIGTERM) == signal.SIG_DFL)
+
+
+def _stand_in() -> None:
+    with suppress(ValueError):  # off the main thread; the pipe alone will do
+        _set_or_stand_in(SIGTERM, _signal.SIG_DFL)
 
 
 def _set_or_stand_in(number: int, handler: Any, /) -> Any:
@@ -118,8 +126,9 @@ def _watch() -> None:
     global _pipe
     if not isinstance(abrupt.unpatched("_thread", "start_new_thread"), BuiltinFunctionType):
         return  # under eventlet, waiting for the pipe would stop every green thread
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # for the threads
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # the threads inherit this
         with _lock, suppress(RuntimeError):  # Python 3.12 starts no thread during exit
             if _pipe is None:
                 pipe = os.pipe()
@@ -185,6 +194,8 @@ def _let_through() -> None:
 def _start_afresh() -> None:
     ends = _pipe or ()
     _forget_pipe()
+    if _is_unhandled():  # the parent may have been unable to, as a container's first process
+        _stand_in()
     _let_through()
     for end in ends:
         with suppress(OSError):
