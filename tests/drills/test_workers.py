@@ -67,20 +67,22 @@ def test_rq(destination, redis, preload):
 
 @pytest.mark.parametrize("ending", ["os._exit(0)", "os.kill(os.getpid(), signal.SIGTERM)"])
 def test_what_was_spent_reaches_a_budgets_store(otlp, redis, ending, model_server):
-    """The store stalls on a read as the reply arrives, so the spending waits in the process."""
+    """An async call does not wait for the store, which is stalled on a read as the reply comes."""
     main = f"""
-        import httpx2, openai, redis, threading
-        store = redis.Redis.from_url({redis.url!r})
-        def stall(_):
-            store.client_pause(600)
+        import asyncio, httpx2, openai, redis, threading
+        budget = runspan.Budget({ending!r}, max_tokens=10**6, url={redis.url!r})
+        async def stall(_):
+            redis.Redis.from_url({redis.url!r}).client_pause(500)
             threading.Thread(target=budget.used, daemon=True).start()
             time.sleep(0.05)
-        client = openai.OpenAI(http_client=httpx2.Client(event_hooks={{"response": [stall]}}))
-        budget = runspan.Budget({ending!r}, max_tokens=10**6, url={redis.url!r})
-        with runspan.run("0", limits=runspan.RunLimits(budgets=[budget])):
-            reply = client.chat.completions.create(model="gpt-4o-mini", messages=[])
-        print(reply.usage.total_tokens, flush=True)
-        {ending}
+        async def main():
+            http = httpx2.AsyncClient(event_hooks={{"response": [stall]}})
+            completions = openai.AsyncOpenAI(http_client=http).chat.completions
+            async with runspan.run("0", limits=runspan.RunLimits(budgets=[budget])):
+                reply = await completions.create(model="gpt-4o-mini", messages=[])
+            print(reply.usage.total_tokens, flush=True)
+            {ending}
+        asyncio.run(main())
     """
     variables = {"OPENAI_BASE_URL": f"{model_server.url}/v1", "OPENAI_API_KEY": "none"}
     status = 0 if "_exit" in ending else -signal.SIGTERM
