@@ -236,3 +236,4 @@ def _flush_at_exit() -> None:
 
 
 process.at_exit(_flush_at_exit, stage=process.DELIVER)
+process.at_flush(flush)
