@@ -55,6 +55,19 @@ def test_what_only_resembles_a_secret_is_intact(value):
         ("name,password,role\napp,sunshine,admin", "name,password,role\napp,***,admin"),
         ("ran --password sunshine and it failed", "ran --password *** and it failed"),
         ("set password: sunshine and it failed", "set password: *** and it failed"),
+        ("the password was set to Amber-kettle-71 today", "the password was set to *** today"),
+        ("wifi_password | Quiet_82_meadow", "wifi_password | ***"),
+        ('{"value": "a \\"b\\"", "name": "password"}', '{"value": "***", "name": "password"}'),
+        (
+            '<input type="password" name="j" value="sun">',
+            '<input type="password" name="j" value="***">',
+        ),
+        ("<dt>Passphrase</dt>\n<dd>sunshine</dd>", "<dt>Passphrase</dt>\n<dd>***</dd>"),
+        (
+            "<tr><th>a</th><th>password</th></tr><tr><td>b</td><td>sunshine</td></tr>",
+            "<tr><th>a</th><th>password</th></tr><tr><td>b</td><td>***</td></tr>",
+        ),
+        ("run --password PASSWORD1", "run --password ***"),
         ("my password is sunshine.", "my password is ***."),
         ('password = "old" -> "new" # x', 'password = "***" -> "***" # x'),
         ("\x1b[1m密码\x1b[0m: abc", "\x1b[1m密码\x1b[0m: ***"),
@@ -110,6 +123,12 @@ def test_secrets_of_the_environment_are_masked_everywhere(monkeypatch, backend):
     assert backend.span("query").attributes["note"] == "saw ***"
 
 
+def test_a_code_that_starts_like_a_key_is_kept_on_the_applications_span(backend):
+    runspan.init()
+    backend.tracer.start_span("buy", attributes={"a": "sk-88-red", "b": f"sk-{noise(40)}"}).end()
+    assert dict(backend.span("buy").attributes) == {"a": "sk-88-red", "b": "***"}
+
+
 def test_a_runs_own_id_is_kept_in_an_error(tracer):
     with pytest.raises(ValueError), runspan.run("support") as run:
         raise ValueError(f"gave up on {run.run_id}")
@@ -161,6 +180,15 @@ def test_personal_data_becomes_one_token_however_it_is_written(state, kind, firs
     assert result_of(second, redact_personal=True) in (token, {"ssn": token})
     assert result_of(f"ask {first}.", redact_personal=True) == f"ask {token}."
     assert result_of(first) == first
+
+
+@pytest.mark.parametrize(
+    ("form", "address"),
+    [("请联系{}谢谢", "ada@example.com"), ("/find?to={}&n=1", "ada%40example.com")],
+)
+def test_an_address_keeps_its_token_in_a_link_and_in_text_without_spaces(state, form, address):
+    token = result_of("ada@example.com", redact_personal=True)
+    assert result_of(form.format(address), redact_personal=True) == form.format(token)
 
 
 def test_dates_amounts_and_versions_are_not_personal(state):

@@ -2,7 +2,17 @@
 
 import re
 
-from runspan.redaction import keys, labelled, nearby, personal, rules, spelling, tables, tokens
+from runspan.redaction import (
+    keys,
+    labelled,
+    nearby,
+    personal,
+    records,
+    rules,
+    spelling,
+    tables,
+    tokens,
+)
 from runspan.redaction.commands import in_commands
 from runspan.redaction.hits import Hit
 from runspan.redaction.tables import LabelOf
@@ -41,7 +51,7 @@ def _in_english(text: str, label_of: LabelOf, unlabelled: bool, only_sure: bool)
         hits += personal.payment_numbers(plain)
     if "-" in plain:
         if "sk-" in plain:
-            hits += tokens.sk_keys(plain)
+            hits += tokens.sk_keys(plain, only_sure=only_sure)
         hits += in_commands(text)
     spoken = list(filter(lowered.__contains__, keys.SPOKEN_NEEDLES))
     if labelled.may_hold_label(plain):
@@ -49,6 +59,8 @@ def _in_english(text: str, label_of: LabelOf, unlabelled: bool, only_sure: bool)
         for needle in filter(labels.__contains__, (*spoken, *keys.WRITTEN_NEEDLES)):
             if starts := labelled.label_positions(lowered, needle):
                 hits += labelled.after_labels(text, starts, label_of, only_sure)
+    if spoken and "value" in lowered:
+        hits += records.before_names(text, label_of, only_sure)
     if named := spoken and _spoken_names(lowered, spoken):
         columns = tables.at_end_of_cell(text, named)
         hits += tables.in_brackets(text, columns, label_of)

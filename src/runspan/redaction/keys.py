@@ -39,7 +39,7 @@ WRITTEN_NEEDLES = (
 NEEDLES = (*SPOKEN_NEEDLES, *WRITTEN_NEEDLES)
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_PASSWORD = f"passw(?:or[dt]|d)(?!less)|passord|passphrase|passcode|{_FOREIGN}"
+_PASSWORD = f"passw(?:or[dt]|r?d)(?!less)|passord|passphrase|passcode|{_FOREIGN}"
 _STRONG = (
     f"{_PASSWORD}|secret(?!ar|ion|s?manager)|authorization|cookie(?!cutter)|connectionstring"
     "|(?:seed|recovery)phrase|(?:api|access|private|secret)key(?!word|board)"

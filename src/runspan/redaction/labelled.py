@@ -17,17 +17,18 @@ _NAME_SO_FAR = re.compile(  # reversed
 )
 _REST_OF_LABEL = re.compile(
     r"""(?P<name>[\w.-]{0,48}+)(?:\ provided|\ is(?=:))?
-    (?P<quote>\\{0,7}+["'])?\]?(?:\*\*|`)?+
+    (?P<quote>\\{0,7}+["'])?(?:\]|%5[Dd])?(?:\*\*|`)?+
     (?: :\ (?:str|string|String|SecretStr|Optional\[str\]|str\ \|\ None)\ =\ ?     # a declaration
       | [ \t]{0,128}+(?P<sign>=>|:=|\?=|=(?!=)|:(?!:|//))(?:\*\*(?=\ ))?+[ \t]{0,128}+
       | (?P<record>,?                                           # {"name": "TOKEN", "value": …}
-          (?:\s{0,40}+\\{0,7}+["']?(?!(?i:name|key|field))\w{1,24}+\\{0,7}+["']?\ ?[:=]\ ?
+          (?:\s{0,40}+\\{0,7}+["']?(?!(?i:name|key|field)(?!="))\w{1,24}+\\{0,7}+["']?\ ?[:=]\ ?
             (?:"[^"\n]{0,80}+"|'[^'\n]{0,80}+'|\w{1,16}+),?){0,3}?
           \s{0,40}+\\{0,7}+["']?(?<!\w)(?i:(?:parameter|string|new_?|old_?)?value|val)
           \\{0,7}+["']?\ ?[:=]\ ?
         | \n\ \ [^\n]{1,300}?\ input_value=)                    # pydantic
       | (?P<pair>,\s{0,40}+(?=b?\\{0,7}+["']))
-      | (?P<tag>(?:\ [\w:]{1,32}+="[^"<]{0,200}+"){0,4}+>(?:<!\[CDATA\[)?)
+      | (?P<tag>(?:\ [\w:]{1,32}+="[^"<]{0,200}+"){0,4}+>(?:<!\[CDATA\[)?
+        | (?P<sibling></(?i:key|name|dt)>(?:\s{0,40}+<(?i:value|string|dd)>){1,2}+))
       | (?P<space>\ )
     )""",
     re.VERBOSE,
@@ -101,7 +102,7 @@ def label_positions(lowered: str, needle: str) -> list[int]:
 @cache
 def _possible_label(needle: str, may_be_option: bool) -> re.Pattern[str]:
     spaced = " " if may_be_option else r""" is:| provided| [\w:]{1,32}+=\""""
-    ending = rf"""[ \t]{{0,128}}+\??[:=]|[\\"'\]>*`]|\n  |\s{{1,40}}+value:|{spaced}"""
+    ending = rf"""[ \t]{{0,128}}+\??[:=]|[\\"'\]<>*`]|%5d|\n  |\s{{1,40}}+value:|{spaced}"""
     return re.compile(rf"{needle}(?=[\w.-]{{0,48}}+(?:{ending}))")
 
 
@@ -153,7 +154,7 @@ def after_labels(
 
 def _label_in_place(label: Label, name: str, before: str, rest: re.Match[str]) -> Label:
     if rest["tag"]:
-        return label if _TAG_START.search(before) else Label.PLAIN
+        return label if rest["sibling"] or _TAG_START.search(before) else Label.PLAIN
     if rest["pair"]:
         if name.startswith("--") or label is not Label.SECRET:
             return label
@@ -184,7 +185,7 @@ def _label_in_place(label: Label, name: str, before: str, rest: re.Match[str]) -
 
 def _quoted_or_bare(text: str, start: int) -> Hit | None:
     if quoted := _OPENING_QUOTE.match(text, start):
-        return Hit(quoted.end(), _closing_quote(text, quoted.end(), quoted[1], len(text)))
+        return Hit(quoted.end(), closing_quote(text, quoted.end(), quoted[1], len(text)))
     bare = _BARE_VALUE.match(text, start)
     return Hit(start, bare.end()) if bare and not bare[0].startswith(("(", "null")) else None
 
@@ -205,14 +206,16 @@ def _value(
             return None
         if not rest["quote"] and _AFTER_A_STRING.match(text, quoted.end()):
             return None  # input("Password: ")
-        closing = _closing_quote(text, quoted.end(), quoted[1], end)
+        closing = closing_quote(text, quoted.end(), quoted[1], end)
         if quoted[0][0] == "f" and "{" in text[quoted.end() : closing]:
             return None
         return Hit(
             quoted.end(), closing, is_stated=bool(rest["quote"]) and keys.is_unmistakable(name)
         )
-    if rest["space"] and text.startswith(("-", "<", "["), start):  # usage text, or the next option
-        return None
+    if rest["space"] and (
+        text.startswith(("-", "<", "["), start) or _is_metavar(text, start, name)
+    ):
+        return None  # usage text, or the next option
     # In JSON, a masked number or object becomes a string so that the text still parses.
     replacement = f"{rest['quote']}{MASK}{rest['quote']}" if rest["quote"] else MASK
     if text.startswith(("{", "[", "(", "${", "$(", "%("), start):
@@ -227,7 +230,10 @@ def _value(
         return None
     if rest["tag"]:
         element = _ELEMENT_TEXT.match(text, start, end)
-        return Hit(*element.span()) if element and not element[0].isspace() else None
+        if not element or element[0].isspace():
+            return None
+        is_description = rest[0].lower().endswith("<dd>") and " " in element[0].strip()
+        return None if is_description else Hit(*element.span())
     if _is_code(text, start, rest, name):
         return None
     if not (bare := (_JSON_SCALAR if rest["quote"] else _BARE_VALUE).match(text, start, end)):
@@ -237,6 +243,12 @@ def _value(
     if rest["quote"] or label is not Label.SECRET:
         return Hit(start, bare.end(), replacement)
     return _with_its_words(text, bare, rest, name, before, end)
+
+
+def _is_metavar(text: str, start: int, option: str) -> bool:
+    metavar = option.lstrip("-").replace("-", "_").upper()
+    after = text[start + len(metavar) : start + len(metavar) + 1]
+    return text.startswith(metavar, start) and after in "], \n"
 
 
 def _is_code(text: str, start: int, rest: re.Match[str], name: str) -> bool:
@@ -292,7 +304,7 @@ def _with_its_words(
     return Hit(start, first.end())
 
 
-def _closing_quote(text: str, start: int, opening: str, end: int) -> int:
+def closing_quote(text: str, start: int, opening: str, end: int) -> int:
     # JSON inside JSON doubles the backslashes and adds one at each level.
     depth = len(opening)
     for quote in _QUOTE.finditer(text, start, end):

@@ -7,12 +7,12 @@ MASK = "***"
 _GENERATED = re.compile(r"(?=[^0-9]*+[0-9])(?=[^A-Za-z]*+[A-Za-z])[\w+/=%~.-]{8,}+\Z", re.ASCII)
 _READABLE = re.compile(r"(?:(?:[A-Za-z]++|[0-9]++)(?:[_./-]|\Z))++\Z")
 _PLACEHOLDER = re.compile(
-    r"""(?i:null|none|nil|true|false|undefined|str|string|required|optional|hidden|redacted
+    r"""(?i:null|none|nil|true|false|undefined|str|string!?|required|optional|hidden|redacted
         |\[(?:redacted|hidden|filtered)\]|\((?:sensitive|none|not\ set|known\ after)[^()]*+\))
     |\*++|\.{3}|…|\?|\#|%s|%\(\w++\)s|\$\d{1,3}|[:@][a-z_]++\d?|\$[A-Z_][A-Z_]++\d?|\$[a-z_]++
     |\$?\{\{?\ ?[A-Za-z_][\w.]*+(?:![rs])?\ ?\}\}?|\$\([a-z]++\ [^()]*+\)
     |(?:Bearer\ )?(?:<[A-Za-z_\ -]++>|\$\{?[A-Z_]++\}?)
-    |[A-Z_]*_(?:KEY|TOKEN|SECRET|PASSWORD)|<[a-z]++:\w{12}>""",
+    |[A-Z_]*_(?:KEY|TOKEN|SECRET|PASSWORD)|<[a-z]++:\w{12}>|[\^~]\d++\.\d++\.\d++""",
     re.VERBOSE,
 )
 # Words that mix letters with digits or signs, and are no password.
@@ -33,6 +33,10 @@ _TECHNICAL = re.compile(
     r"|(?<![A-Za-z0-9])(?:[A-Za-z]\d|\d++[a-zA-Z]?)(?![A-Za-z0-9])|V\d(?![a-z\d])"
 )
 _MIXED = re.compile(r"[^\W\d_]\d|\d[^\W\d_]|[!@#$%^&*+~?]\w|\d[!@#$%^&*?]")
+# As password managers make them: Maple-river-82.
+_PASSPHRASE = re.compile(
+    r"(?=.*?[A-Z][a-z]{3})(?=.*?\d)(?:(?:[A-Z]?[a-z]{3,}+|\d{2,6}+[a-z]?)(?:[_.-]|!?\Z)){3,}+\Z"
+)
 _LETTER = re.compile(r"[^\W\d_]")
 _CASE_CHANGE = re.compile("[a-z][A-Z]")
 _WORDS = re.compile("[A-Z]?[a-z]{3,}|[A-Z](?:[aeiou][a-z]|[a-z][aeiouy])|Api")
@@ -59,6 +63,8 @@ def looks_like_password(value: str) -> bool:
         return False
     if _ORDINARY.fullmatch(word) or is_placeholder(word):
         return False
+    if _PASSPHRASE.match(word):
+        return True
     if _MIXED.search(word):
         return bool(_MIXED.search(_TECHNICAL.sub("_", word)))
     # Letters alone: a name in camel case is made of words, and a random string is not.

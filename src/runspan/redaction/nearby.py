@@ -50,7 +50,9 @@ def near_labels(text: str, positions: list[int]) -> Iterator[Hit]:
     """`positions`, ascending, each lie inside a possible name."""
     passed = 0
     for position in positions:
-        if position < passed or not _PROMISING.match(text, position):
+        if position < passed:
+            continue
+        if not _PROMISING.match(text, position) and not _follows_a_value(text, position):
             continue
         before, name = name_at(text, position)
         passed = end = _REST_OF_NAME.match(text, position).end()  # type: ignore[union-attr]
@@ -77,6 +79,12 @@ def near_labels(text: str, positions: list[int]) -> Iterator[Hit]:
         for hit in _after(text, end, keys.names_a_password(name)):
             passed = hit.end
             yield hit
+
+
+def _follows_a_value(text: str, position: int) -> bool:
+    if (link := text.rfind(" as ", max(0, position - 24), position)) < 0:
+        return False
+    return looks_like_password(text[max(0, link - 32) : link].rpartition(" ")[2].strip("\"'`"))
 
 
 def _after(text: str, start: int, is_password: bool) -> Iterator[Hit]:

@@ -55,6 +55,8 @@ _PERSONAL = re.compile(
     )(?![\w-]|[.:]\d)""",
     re.VERBOSE,
 )
+# Chinese, Japanese and Korean put no space around an address or a number.
+_UNSPACED = re.compile(r"[\u2e80-\ud7ff](?:(?=[A-Za-z0-9+(])|(?<=[A-Za-z0-9].))")
 _KINDS = {
     "phone": "phone|telephone|mobile|tel|fax|msisdn",
     "id": "ssn|nino|dni|cpf|aadhaar|passport|(?:national|tax)[ _-]?id|social[ _-]?security",
@@ -98,6 +100,7 @@ def may_hold_payment_number(text: str) -> bool:
 
 
 def personal_data(text: str, key: bytes) -> Iterator[Hit]:
+    text = text if text.isascii() else _UNSPACED.sub(" ", text)
     for match in _PERSONAL.finditer(text):
         # The password of a URL ends in "@host" too.
         if not (

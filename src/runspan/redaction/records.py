@@ -1,10 +1,14 @@
 """What the neighbours of a value say about it, in a record, a row or a list of arguments."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from runspan.redaction import keys
+from runspan.redaction.hits import Hit
 from runspan.redaction.keys import Label
+from runspan.redaction.labelled import closing_quote
+from runspan.redaction.looks import is_placeholder
 from runspan.redaction.tables import Columns, LabelOf, secret_columns
 
 MAX_RECORD_FIELDS = 32
@@ -27,6 +31,32 @@ _NAME_KEYS = _spellings(
     " variable_name var option property attribute label header column path loc selector"
     " element id type"
 )
+_QUOTE = r"""\\{0,7}+["']"""
+_SIGN = rf"(?:{_QUOTE})?[ ]?[:=][ ]?"
+_NEXT_FIELD = rf",?\s{{0,40}}+(?:{_QUOTE})?"
+_VALUE_OPENS = re.compile(rf"[Vv]alue{_SIGN}({_QUOTE})")
+_NAME_FOLLOWS = re.compile(
+    rf"""{_QUOTE}(?:{_NEXT_FIELD}(?![Vv]alue)\w{{1,24}}+{_SIGN}
+      (?:{_QUOTE}[^"'\\\n]{{0,80}}+{_QUOTE}|\w{{1,16}}+)){{0,3}}?
+    {_NEXT_FIELD}(?:{"|".join(sorted(_NAME_KEYS))}){_SIGN}{_QUOTE}([\w.-]{{1,64}}+){_QUOTE}""",
+    re.VERBOSE,
+)
+
+
+def before_names(text: str, label_of: LabelOf, only_sure: bool) -> Iterator[Hit]:
+    """In text, the values that come before their names: {"value": "…", "name": "password"}."""
+    is_secret = keys.is_surely_secret if only_sure else keys.is_secret
+    end = 0
+    while opened := _VALUE_OPENS.search(text, end):
+        start = opened.end()
+        end = after = closing_quote(text, start, opened[1], len(text))
+        value = text[start:end]
+        while named := _NAME_FOLLOWS.match(text, after):
+            if is_secret(label_of(named[1]), named[1], value):
+                if value and not is_placeholder(value):
+                    yield Hit(start, end, is_stated=keys.is_unmistakable(named[1]))
+                break
+            after = named.end(1)
 
 
 def name_beside(record: Mapping[Any, Any], key: str, label_of: LabelOf) -> str | None:

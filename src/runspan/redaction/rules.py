@@ -56,6 +56,11 @@ RULES = (
     ),
     Rule("@", re.compile(r"://([A-Za-z0-9_-]{20,}+)(?::[\w-]{0,16}+)?@")),
     Rule("@", re.compile(r":([^\s:@]{1,128}+)@(?:tcp|unix)\(")),  # Go's MySQL driver
+    Rule("@", re.compile(r"(?:sqlplus(?: -\w)? |:thin:)\w{1,64}+/([^\s@]{1,128}+)@")),  # Oracle
+    Rule(  # smtplib, ftplib, imaplib
+        "login(",
+        re.compile(r"""login\([^\s,()]{1,128}+, ?\\?["']([^"'\\\n]{1,128}+)\\?["']\)"""),
+    ),
     Rule(  # SQL
         " '",
         re.compile(r" '(?i:(?<=password ')|(?<=identified by '))((?:[^'\n]|'')++)"),

@@ -71,6 +71,7 @@ def _hits(cells: list[Cell], columns: Columns, is_doubtful: bool = False) -> Ite
 
 def in_lines(text: str, positions: list[int], label_of: LabelOf) -> Iterator[Hit]:
     """`positions`, ascending, each lie inside a possible name of a column."""
+    markup = text
     if "</tr>" in text or "</TR>" in text:  # each of these keeps every offset
         text = _HTML.sub(
             lambda tag: ("\n" if tag[1] else "|" if tag[2] else "").ljust(len(tag[0])), text
@@ -92,7 +93,8 @@ def in_lines(text: str, positions: list[int], label_of: LabelOf) -> Iterator[Hit
         header = [name.rpartition('"')[2] for _, name in _split(line, 0, sign)]
         if not (columns := secret_columns(header, label_of)):
             continue
-        is_ruled = False
+        heading = markup[start:passed].lower()
+        is_ruled = "</th>" in heading and "</td>" not in heading
         for row in _LINE.finditer(text, passed):
             if _RULE.fullmatch(row[0]):
                 is_ruled = is_ruled or bool(row[0].strip())

@@ -164,7 +164,8 @@ class Redactor:
                 if "%" in word[0] and (decoded := unquote_plus(word[0])) != word[0]:
                     if inner := self._find(decoded, False, only_sure, decodings - 1):
                         is_whole = inner[0][:2] == (0, len(decoded))
-                        hits.append(Hit(*word.span(), inner[0].replacement if is_whole else MASK))
+                        is_token = is_whole and inner[0].replacement != MASK
+                        hits.append(inner[0].at(*word.span()) if is_token else Hit(*word.span()))
         if "&" in text and decodings and _ESCAPED_QUOTE.search(text):
             # Backslashes keep every offset, and read as the escapes of nested JSON.
             quoted = _ESCAPED_QUOTE.sub(lambda entity: '"'.rjust(len(entity[0]), "\\"), text)

@@ -44,6 +44,7 @@ _KNOWN_FORMAT = re.compile(
 # Providers quote a wrong key with stars in its middle.
 _SK_KEY = re.compile(r"sk-[\w*-]{6,}+", re.ASCII)
 _SK_WORDS = re.compile(r"sk-(?:[a-z]{1,15}+(?:[_-]|\Z))++\Z")
+_SK_CODE = re.compile(r"sk-(?:(?:[a-z]{1,15}+|\d{1,6}+)(?:[_-]|\Z)){2,}+\Z")
 _AT_WORD_START = re.compile(_WORD_START)
 _ENDS_IN_SK = ("ta", "di", "ri", "de", "fla", "ma", "kio", "da")
 _RANDOM_STRETCH = re.compile(r"[A-Za-z0-9]{16}")
@@ -74,11 +75,12 @@ own_ids: deque[str] = deque(maxlen=1024)
 """The ids of the latest runs, which look just like tokens."""
 
 
-def sk_keys(text: str) -> Iterator[Hit]:
+def sk_keys(text: str, *, only_sure: bool) -> Iterator[Hit]:
     for match in _SK_KEY.finditer(text):
         start = match.start()
         if _AT_WORD_START.match(text, start):
-            if not _SK_WORDS.match(match[0]):
+            # Words and numbers may be a product's code, or a key that someone chose.
+            if not _SK_WORDS.match(match[0]) and not (only_sure and _SK_CODE.match(match[0])):
                 yield Hit(*match.span())
         elif (inner := match[0].find("-sk-") + 1 or match[0].find("_sk-") + 1) > 0:
             yield Hit(start + inner, match.end())
