@@ -253,3 +253,16 @@ def test_in_a_file_a_secret_is_masked_in_the_spans_before_the_one_that_names_it(
     command = [sys.executable, "-m", "runspan", "show", str(tmp_path / "spans.db")]
     shown = subprocess.check_output(command, text=True, env=os.environ | {"COLUMNS": "200"})
     assert "try ***" in shown and SECRET not in shown
+
+
+@pytest.mark.parametrize("cut_at", [3, 9, 14, 20])
+@pytest.mark.parametrize(
+    "chunk",
+    [lambda text: {"text": text}, lambda text: {"choices": [{"delta": {"content": text}}]}],
+)
+def test_a_secret_split_over_the_text_fields_of_chunks_is_masked(tracer, chunk, cut_at):
+    text = f"password={SECRET}"
+    pieces = ["Use ", text[:cut_at], text[cut_at:], " today"]
+    kept = str(result_of(map(chunk, pieces)))
+    assert SECRET[:4] not in kept and SECRET[-4:] not in kept
+    assert "Use " in kept and " today" in kept

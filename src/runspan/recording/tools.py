@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import orjson
 
@@ -12,23 +12,11 @@ from runspan.pipeline.ownership import Sighting
 from runspan.recording.context import Frame, current_frame
 from runspan.recording.step import Reader, Step
 from runspan.recording.wrapping import Function, decorated, is_traced_in_place
-from runspan.redaction.hits import with_more_cut
-from runspan.redaction.records import is_table
-from runspan.redaction.values import Cleaner
+from runspan.recording.yields import Yields
 
 MAX_ITEMS = 200
 """Of the arguments, and of the result."""
 _TEXT_IN_ALL = 20  # times max_value_len
-_KEPT_YIELDS = 20
-_READ_PAST_THE_CUT = 4096
-_ALREADY_CUT = Cleaner(max_len=2**24)
-
-
-class _Chunk(NamedTuple):
-    """The start of a text that a generator yielded, not yet cleaned."""
-
-    text: str
-    left_out: int
 
 
 def admit_tool(
@@ -58,9 +46,7 @@ def admit_tool(
 class ToolCall(Step):
     """One call of a tool, with its arguments and outcome."""
 
-    _yielded: list[Any] | None = None
-    _unkept_yields = 0
-    _text_after = ""
+    _yielded: Yields | None = None
     _result: Any = None
     _status = names.SUCCESS
     error_type = "_OTHER"
@@ -104,29 +90,9 @@ class ToolCall(Step):
         )
 
     def keep_item(self, item: Any) -> None:
-        self._yielded = kept = self._yielded or []
-        if len(kept) == _KEPT_YIELDS:
-            self._unkept_yields += 1
-            if type(item) is str and len(self._text_after) < _READ_PAST_THE_CUT:
-                self._text_after += item[:_READ_PAST_THE_CUT]
-        elif self.records and type(item) is str:  # cleaned at the end, with the chunks around it
-            room = self.cleaner.content_len + _READ_PAST_THE_CUT
-            kept.append(_Chunk(item[:room], max(0, len(item) - room)))
-        elif self.records:
-            kept.append(self._clean(item))
-
-    def _clean_yields(self, items: list[Any]) -> list[Any]:
-        """A secret may be split over chunks, or be named by an earlier row."""
-        chunks = {index: item for index, item in enumerate(items) if type(item) is _Chunk}
-        texts = [chunk.text for chunk in chunks.values()]
-        if (redactor := self.cleaner.redactor) is not None:
-            if texts:
-                texts = redactor.mask_across([*texts, self._text_after], self.known_secrets)
-            elif is_table(items):
-                items = _ALREADY_CUT.value(items, items=_KEPT_YIELDS * 2 * MAX_ITEMS)
-        for (index, chunk), text in zip(chunks.items(), texts, strict=False):
-            items[index] = with_more_cut(self._clean(text), chunk.left_out)
-        return [*items, f"…+{self._unkept_yields} more"] if self._unkept_yields else items
+        if self.records:
+            self._yielded = self._yielded or Yields(self.cleaner, self._clean, self.known_secrets)
+            self._yielded.add(item)
 
     def set_outcome(self, result: object, status: str = names.SUCCESS) -> None:
         """`status` may be any of the flat dialect's, such as `error` or `rejected`."""
@@ -135,15 +101,11 @@ class ToolCall(Step):
     reader = Reader(set_outcome, keep_item)
 
     def conclude(self, error: BaseException | None, interrupted: bool) -> None:
-        result, self._result = self._result, None
+        result, yielded, self._result, self._yielded = self._result, self._yielded, None, None
         if self.span is None:
             return
         given = result
-        result = (
-            self._yielded and self._clean_yields(self._yielded)
-            if given is None
-            else self._clean(given)
-        )
+        result = yielded and yielded.cleaned() if given is None else self._clean(given)
         if type(result) is str:
             self.attributes[names.TOOL_RESULT] = result
         elif result is not None:
