@@ -9,7 +9,7 @@ from tests.support import programs
 
 PAGE = Path(__file__).parents[1] / "docs/private-names.md"
 PRIVATE = re.compile(r"(?:^|\.)(_(?!runspan)[a-zA-Z{][\w{}]*)")
-NAMED_TUPLES = {"_replace", "_asdict", "_fields"}
+NAMED_TUPLES = {"_make", "_replace", "_asdict", "_fields"}
 
 
 def names_in(tree, is_integration):
