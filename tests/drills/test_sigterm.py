@@ -183,6 +183,50 @@ def test_a_process_that_closes_every_file_lives_on_and_can_be_stopped(otlp):
     terminate(otlp, JOBS, main)
 
 
+def test_printing_to_a_closed_stream_is_not_taken_for_the_signal(otlp):
+    main = """
+        import contextlib
+        os.close(0), os.close(1)
+        job(0)
+        with contextlib.suppress(OSError):
+            os.write(1, b"hello")
+        time.sleep(0.5)
+    """
+    run(otlp.program, main, variables=otlp.variables)
+    assert otlp.jobs() == [0]
+
+
+def test_files_that_a_daemon_opens_anew_stay_its_own():
+    main = """
+        import os, time, runspan
+        runspan.init(exporters=[])
+        for _ in range(30):  # a race with the threads that the first span starts
+            if not os.fork():
+                with runspan.run("0"):
+                    os.closerange(3, 10)
+                    files = [os.open(os.__file__, os.O_RDONLY) for _ in range(7)]
+                    time.sleep(0.02)
+                os._exit(any(os.lseek(file, 0, os.SEEK_CUR) for file in files))
+            assert os.wait()[1] == 0
+    """
+    run(main)
+
+
+def test_a_child_keeps_a_file_that_was_given_a_fixed_number():
+    main = """
+        import os, time, runspan
+        runspan.init(exporters=[])
+        with runspan.run("0"):
+            time.sleep(0.2)
+        os.dup2(1, 3)
+        if not os.fork():
+            os.write(3, b"kept")
+            os._exit(0)
+        os.wait()
+    """
+    assert run(main).stdout == "kept"
+
+
 def test_a_containers_first_process_lives_on_and_holds_nothing_back(otlp):
     container = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"]
     if subprocess.run([*container, "true"], capture_output=True).returncode:

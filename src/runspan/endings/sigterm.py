@@ -27,6 +27,7 @@ from runspan.guard import contain
 _HANDLER_SECONDS = 0.05
 _WATCHDOG_SECONDS = abrupt.LIMIT_SECONDS + 0.15
 _AWAIT_KILL_SECONDS, _FLUSH_EVERY_SECONDS = 120.0, 0.1
+_LOWEST_FILE_NUMBER = 48  # and under 64, past which Linux may pause to enlarge its table
 
 _set_handler = _signal.signal
 _lock = process.fork_safe_lock()
@@ -131,7 +132,7 @@ def _watch() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # the threads inherit this
         with _lock, suppress(RuntimeError):  # Python 3.12 starts no thread during exit
             if _pipe is None:
-                pipe = os.pipe()
+                pipe = _open_pipe()
                 os.set_blocking(pipe[1], False)
                 abrupt.start_thread(functools.partial(_await_signal, pipe[0]))
                 if not _is_first_process():
@@ -142,6 +143,19 @@ def _watch() -> None:
         contain("watching for SIGTERM", error)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _open_pipe() -> tuple[int, int]:
+    """Any byte in it ends the process, so it avoids the numbers that a daemon closes and reuses."""
+    from fcntl import F_DUPFD_CLOEXEC, fcntl
+
+    ends = os.pipe()
+    try:
+        reader, writer = (fcntl(end, F_DUPFD_CLOEXEC, _LOWEST_FILE_NUMBER) for end in ends)
+        return reader, writer
+    finally:
+        for end in ends:
+            os.close(end)
 
 
 def _await_signal(pipe: int) -> None:
