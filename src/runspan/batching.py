@@ -114,8 +114,7 @@ class Batcher(Generic[Record]):
                 # Made anew, since gevent may have been applied: the native one would block it.
                 self._wake, self._running = queue.SimpleQueue(), True
                 try:
-                    name = f"runspan {self._name}"
-                    threading.Thread(target=self._work, name=name, daemon=True).start()
+                    process.start_daemon(self._work, self._name)
                 except RuntimeError:
                     # Python 3.12 starts no thread during exit. Whoever waits will do the sending.
                     self._running = False

@@ -4,6 +4,7 @@ import atexit
 import gc
 import math
 import os
+import signal
 import sys
 import threading
 from collections import deque
@@ -178,3 +179,17 @@ def _start_afresh() -> None:
 
 
 around_fork(child=_start_afresh)
+
+
+def start_daemon(work: Callable[[], object], name: str) -> threading.Thread:
+    """A thread that takes no signal, since the application may block one to wait for it."""
+    starter = threading.get_native_id()
+
+    def deaf() -> None:
+        # Under gevent this is still the starter's thread.
+        if threading.get_native_id() != starter and hasattr(signal, "pthread_sigmask"):
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGSEGV})
+        work()
+
+    (thread := threading.Thread(target=deaf, name=f"runspan {name}", daemon=True)).start()
+    return thread

@@ -278,3 +278,18 @@ def test_only_init_hooks_anything_and_it_starts_no_thread():
         assert os.wait()[1] == 0
     """
     run(program)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
+def test_a_signal_that_the_application_blocks_is_left_for_it_to_wait_for(name):
+    program = f"""
+        import os, signal, time, runspan
+        tracer = runspan.init()
+        tracer.emit({{"type": "first"}})
+        assert tracer.flush()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.{name}])
+        os.kill(os.getpid(), signal.{name})
+        time.sleep(0.2)
+        assert signal.sigwait([signal.{name}]) == signal.{name}
+    """
+    run(program)

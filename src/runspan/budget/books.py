@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -129,12 +130,8 @@ class Books:
         process.arm()
         with self._sending:
             if self._keeper is None:
-                keeper = threading.Thread(target=self._keep, name="runspan budgets", daemon=True)
-                try:
-                    keeper.start()
-                except RuntimeError:  # Python 3.12 starts no thread during exit
-                    return
-                self._keeper = keeper
+                with suppress(RuntimeError):  # Python 3.12 starts no thread during exit
+                    self._keeper = process.start_daemon(self._keep, "budgets")
 
     def _keep(self) -> None:
         renewed = time.monotonic()

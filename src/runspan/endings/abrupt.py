@@ -118,8 +118,8 @@ def hook_os_exit() -> None:
 
     @functools.wraps(os_exit, assigned=("__name__", "__qualname__", "__doc__"))
     def finish_and_exit(status: int) -> None:
-        if process.has_recorded():
-            resolve_to(functools.partial(os_exit, operator.index(status)))
+        if process.has_recorded() and abs(operator.index(status)) < 2**31:  # else it only raises
+            resolve_to(functools.partial(os_exit, status))
             finish()
         os_exit(status)
 
