@@ -71,6 +71,14 @@ def test_the_prompt_is_bounded_and_masked_and_keeps_each_step_with_a_finding():
     assert {step["step"] for step in json.loads(user)["steps"]} >= set(range(5, 601, 5))
 
 
+def test_the_cause_at_the_end_of_a_long_error_reaches_the_model():
+    said = "retrying; " * 300 + "the card was declined"
+    events = [{"type": "tool_call", "tool": "t", "status": "error", "result": said, "run_id": "r"}]
+    diagnose_trace(events, llm := ScriptedLLM([answer()]))
+    (step,) = json.loads(llm.requests[0]["messages"][1]["content"])["steps"]
+    assert step["evidence"].startswith("retrying") and step["evidence"].endswith("was declined")
+
+
 def test_the_doctor_spends_no_limit_and_is_not_traced(tracer, model_server, monkeypatch, capsys):
     model_server.replies(chat_completion(answer()))
     hook = DoctorHook(tracer)

@@ -16,7 +16,7 @@ MAX_TEXT = 32_000
 _MAX_QUOTE = 300
 _MAX_FIELDS = 2000
 _NAME_FIELDS = frozenset({"model", "tool", "status", "error_type", "finish_reason"})
-_CLEANER = Cleaner(max_len=MAX_TEXT)
+_CLEANER, _BRIEF = Cleaner(max_len=MAX_TEXT), Cleaner(max_len=1)
 
 
 def mask_name(name: object) -> str | None:
@@ -43,6 +43,11 @@ def quote(value: object, limit: int = _MAX_QUOTE) -> str:
     if type(value) is not str:
         value = orjson.dumps(_CLEANER.value(value, limit=limit, items=50)).decode()
     return _CLEANER.text(value, limit)
+
+
+def quote_ends(value: object, limit: int = _MAX_QUOTE) -> str:
+    """As `quote`, but a long text loses its middle, since an error's cause often comes last."""
+    return _BRIEF.error(value, limit=limit) if type(value) is str else quote(value, limit)
 
 
 def quote_pairs(pairs: Iterable[tuple[str, Any]], limit: int) -> str:

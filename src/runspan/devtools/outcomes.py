@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from runspan import conventions as names
-from runspan.devtools.masking import mask_name, quote
+from runspan.devtools.masking import mask_name, quote, quote_ends
 from runspan.devtools.rules import ERROR, RULES
 from runspan.events.flat import Event
 from runspan.usage.tokens import count
@@ -68,10 +68,10 @@ class Finding:
         if self.note:
             said = self.note
         elif get("error_type") and get("error_type") not in ("_OTHER", names.MCP_TOOL_ERROR):
-            said = ": ".join(quote(part) for part in (get("error_type"), get("message")) if part)
+            said = ": ".join(map(quote_ends, filter(None, (get("error_type"), get("message")))))
         else:
             texts = (get(key) for key in ("message", "error", "reason", "result", "query"))
-            said = quote(next(filter(None, texts), None) or get("status") or get("type"))
+            said = quote_ends(next(filter(None, texts), None) or get("status") or get("type"))
         if get("type") == names.TOOL_CALL and get("params"):
             return f"{said} (arguments: {quote(get('params'))})"
         return said

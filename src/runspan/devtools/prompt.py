@@ -2,7 +2,7 @@
 
 import orjson
 
-from runspan.devtools.masking import quote
+from runspan.devtools.masking import quote, quote_ends
 from runspan.devtools.outcomes import by_importance
 from runspan.devtools.tree import Node, TraceRun
 
@@ -80,7 +80,7 @@ def _step(run: TraceRun, position: int, number: int | None, limit: int) -> dict[
     if node.run_id != run.run_id:
         step["in_nested_run"] = True
     if node.findings:
-        step["evidence"] = quote(node.findings[0].evidence, limit)
+        step["evidence"] = quote_ends(node.findings[0].evidence, limit)
     if limit > _TEXT_LIMITS[-1] or not node.findings:
         step["detail"] = quote(node.detail, limit)
         if (tokens := node.spent[0]) is not None:
