@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 import redis
 
-from runspan import Budget, RunLimitExceeded
+from runspan import Budget, RunLimitExceeded, Tracer
 from tests.e2e import servers
 from tests.support import programs
 from tests.support.budgets import CALL_COST, EveryStore, Slow, under
@@ -43,6 +43,7 @@ WORKER = f"""
     print("ready", flush=True)
     sys.stdin.readline()
     asyncio.run(main())
+    sys.stdin.read()
 """
 
 
@@ -132,6 +133,19 @@ def test_a_fleet_outlasts_a_restart_of_redis(model_server, tmp_path):
         with servers.redis(tmp_path, server.port):
             finish(workers)
             assert_books_are_right(server.url, model_server)
+
+
+def test_a_flush_waits_for_a_redis_that_is_restarting(model_server, tmp_path):
+    with ExitStack() as first, ExitStack() as second:
+        server = first.enter_context(servers.redis(tmp_path))
+        model_server.replies(lambda _: first.close() or chat_completion())
+        with under(budget := Budget("user", url=server.url)):
+            model_server.openai().chat.completions.create(**GPT)
+        restart = threading.Timer(0.5, second.enter_context, [servers.redis(tmp_path, server.port)])
+        restart.start()
+        landed = Tracer().flush(timeout=60)
+        restart.join()
+        assert landed and budget.used()[1:4] == (120, 1, False)
 
 
 def test_a_redis_that_hangs_refuses_the_call_which_then_counts_for_nothing(server, model_server):

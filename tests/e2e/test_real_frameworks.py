@@ -114,5 +114,6 @@ def test_a_limit_stops_a_model_that_keeps_calling_its_tool(ask, meter):
         "    chat smol",
         "    execute_tool weather",
         "    chat smol",
+        "    limit_hit [error]",
     ]
     assert_counted_as_by_the_server(spans, meter)

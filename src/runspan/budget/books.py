@@ -118,6 +118,14 @@ class Books:
     def flush(self, timeout: float) -> bool:
         """Whether all that was spent has reached the store."""
         deadline = time.monotonic() + timeout
+        while not self._send_all(deadline):
+            if deadline - time.monotonic() < _RETRY_SECONDS:
+                return False
+            time.sleep(_RETRY_SECONDS)  # the store may be restarting
+        return True
+
+    def _send_all(self, deadline: float) -> bool:
+        timeout = max(0.0, deadline - time.monotonic())
         if self._sending.acquire(timeout=min(timeout, threading.TIMEOUT_MAX)):
             try:
                 while self._errands and self._send_batch() and time.monotonic() < deadline:
@@ -228,7 +236,7 @@ def flush(timeout: float) -> bool:
 
 
 def _flush_at_exit() -> None:
-    if not flush(PATIENCE_SECONDS):
+    if not flush(min(process.FLUSH_SECONDS, process.deadline - time.monotonic())):
         contain("settling a budget", RunspanError("its store could not be reached before exit"))
 
 
