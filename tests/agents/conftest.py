@@ -21,6 +21,7 @@ os.environ.update(
     NO_GCE_CHECK="true",
     OPENAI_AGENTS_DISABLE_TRACING="1",
 )
+OPTIONAL = ("retrieve", "whole_result")
 SCENES = {
     name: import_module(f"tests.agents.scenes.{name}").Agents
     for name in os.environ["RUNSPAN_FRAMEWORKS"].split()
@@ -32,7 +33,7 @@ def pytest_generate_tests(metafunc):
     choices = {
         "way": lambda scene: scene.ways,
         "team": lambda scene: scene.teams,
-        "retrieve": lambda scene: ["retrieve"] * bool(scene.retrieve),
+        **{name: lambda scene, name=name: [name] * bool(getattr(scene, name)) for name in OPTIONAL},
         "tracing": lambda scene: [
             name for name in ("own_tracing", "openinference") if getattr(scene, name)
         ],

@@ -51,6 +51,8 @@ class Scene:
     It gives the model's replies and a function that runs "manager", within which "forecaster"
     calls `weather` for Oslo once and answers.
     """
+    whole_result = None
+    """A method that asks an agent, and returns a result that holds the whole conversation."""
     retrieve = None
     """A method that finds two documents for `QUESTION`, where the framework has retrievers."""
     own_tracing = None

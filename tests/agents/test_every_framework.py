@@ -141,6 +141,19 @@ def test_prompts_are_kept_only_if_asked_for(scene, tools, model_server, capture)
     assert (INSTRUCTIONS in repr(spans.all)) == capture
 
 
+def test_of_an_agents_result_only_the_answer_is_kept(scene, whole_result, spans, model_server):
+    def consult() -> dict:
+        """Ask the keepers."""
+        return {"keepers": [scene.whole_result()], "asked": 1}
+
+    model_server.replies(scene.calls("consult", {}), *scene.answers(ANSWER))
+    scene.ask(scene.ways[0], [consult])
+    (tool,) = tool_calls(spans, scene)
+    result = json.loads(tool.attributes["gen_ai.tool.call.result"])
+    assert result == {"keepers": [ANSWER], "asked": 1}
+    assert INSTRUCTIONS not in repr(spans.all)
+
+
 def test_a_tool_of_ours_is_one_call(scene, tools, spans, model_server):
     model_server.replies(scene.calls("weather", OSLO), *scene.answers(ANSWER))
     scene.ask(scene.ways[0], [runspan.tool(each) for each in tools])

@@ -1,4 +1,6 @@
 import asyncio
+import json
+from dataclasses import dataclass
 
 import pytest
 
@@ -9,7 +11,7 @@ from crewai.flow import HumanFeedbackPending, human_feedback, listen, start
 from crewai.flow.persistence import SQLiteFlowPersistence
 
 import runspan
-from tests.agents.scene import ANSWER, QUESTION, SESSION
+from tests.agents.scene import ANSWER, INSTRUCTIONS, QUESTION, SESSION
 from tests.agents.scenes.crewai import Agents
 from tests.support import programs
 from tests.support.agent_scene import Spans, calls, limited, says
@@ -230,3 +232,20 @@ def test_nothing_of_ours_goes_into_crewais_telemetry(otlp_receiver):
         "invoke_agent Echo",
         "flow_method answer",
     }
+
+
+def test_a_flow_that_returns_its_crews_output_keeps_no_prompt(agents, spans, model_server):
+    @dataclass
+    class Report:
+        forecast: object
+
+    class Forecast(Flow):
+        @start()
+        def ask(self):
+            return Report(agents.crew("crew", agents.agent("keeper")).kickoff())
+
+    model_server.replies(says(ANSWER))
+    assert Forecast().kickoff().forecast.raw == ANSWER
+    reply = spans.named("invoke_agent Forecast").attributes["runspan.run.reply"]
+    assert json.loads(reply) == {"forecast": ANSWER}
+    assert INSTRUCTIONS not in repr(spans.all)

@@ -84,6 +84,9 @@ class Agents(Scene):
         teams[f"workflow, {way}"] = partial(workflow, way=way)
         teams[f"parallel steps, {way}"] = partial(workflow, way=way, arrange=Parallel)
 
+    def whole_result(self):
+        return self.agent("keeper", []).run(QUESTION)
+
     def retrieve(self):
         Knowledge(vector_db=Shelf()).search(QUESTION)
 

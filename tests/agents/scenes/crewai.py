@@ -120,6 +120,9 @@ class Agents(Scene):
         "flow": flow,
     }
 
+    def whole_result(self):
+        return self.crew("crew", self.agent("keeper")).kickoff().tasks_output[0]
+
     def retrieve(self):
         Knowledge(collection_name="notes", sources=[], storage=Shelf()).query([QUESTION])
 

@@ -92,6 +92,9 @@ class Agents(Scene):
         "streamed pipeline": partial(in_pipeline, way="streamed"),
     }
 
+    def whole_result(self):
+        return self.agent([]).run(MESSAGES)
+
     def retrieve(self):
         retriever().run(QUESTION)
 

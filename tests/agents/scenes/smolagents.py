@@ -60,6 +60,9 @@ class Agents(Scene):
         "managed from code": lambda scene, tools: scene.managed(tools, CodeAgent),
     }
 
+    def whole_result(self):
+        return self.agent("keeper", []).run(QUESTION, return_full_result=True)
+
     def openinference(self):
         from openinference.instrumentation.smolagents import SmolagentsInstrumentor
 

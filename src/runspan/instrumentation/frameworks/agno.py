@@ -7,6 +7,7 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import adapting, catching, layers
+from runspan.instrumentation.frameworks.answers import answer_of
 from runspan.instrumentation.frameworks.outcomes import (
     Streamer,
     following,
@@ -51,7 +52,7 @@ def _conclude(run: RunStep, outcome: str, content: Any) -> None:
     elif outcome in ("paused", "cancelled"):
         run.attributes[names.STATUS] = names.INTERRUPTED
     elif outcome == "completed":
-        run.set_reply(content)
+        run.set_reply(answer_of(content))
 
 
 def _read_output(run: RunStep, output: Any) -> None:
@@ -76,7 +77,7 @@ def _read_event(run: RunStep, event: Any) -> None:
             source.add(content)
         elif outcome in ("content", "completed"):  # a structured answer comes whole
             source.pieces.clear()
-            run.set_reply(content)
+            run.set_reply(answer_of(content))
         else:
             _conclude(run, outcome, content or getattr(event, "error", None))
 
@@ -122,14 +123,13 @@ def _read_result(call: ToolCall, outcome: Any) -> None:
     elif outcome.status != "success":
         call.set_outcome(outcome.error, names.ERROR)
     elif not call.streaming:
-        is_rich = type(outcome.result).__name__ == "ToolResult"
-        call.set_outcome(outcome.result.content if is_rich else outcome.result)
+        call.set_outcome(answer_of(outcome.result))
 
 
 def _read_piece(call: ToolCall, piece: Any) -> None:
     """A member's events hold its prompts. Only their text is the tool's result."""
     if not hasattr(piece, "event"):
-        call.source.add(str(piece))
+        call.source.add(str(answer_of(piece)))
     elif piece.event in ("RunContent", "TeamRunContent", "WorkflowCompleted"):
         call.source.add(piece.content)
 

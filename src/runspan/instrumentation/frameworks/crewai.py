@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 from runspan import conventions as names
+from runspan.instrumentation.frameworks.answers import answer_of
 from runspan.instrumentation.frameworks.steps import framework_step, source_of, stage
 from runspan.instrumentation.patching import Patch
 from runspan.recording.context import Frame
@@ -23,7 +24,7 @@ def _read_reply(run: RunStep, result: Any) -> None:
     if isinstance(result, Exception):  # a flow returns the pause in which it awaits a person
         run.caught = result
     else:
-        run.set_reply(getattr(result, "raw", result))
+        run.set_reply(answer_of(result))
 
 
 _run_step = framework_step(Reader(_read_reply))
@@ -111,7 +112,7 @@ def _read_result(call: ToolCall, result: Any) -> None:
     if type(result).__name__ == "ToolFailure":
         call.set_outcome(result.message, names.ERROR)
     else:
-        call.set_outcome(result)
+        call.set_outcome(answer_of(result))
 
 
 _tool_step = framework_step(Reader(_read_result))

@@ -6,6 +6,7 @@ No `tracing.Tracer` is set: Haystack has room for one, which is the application'
 from typing import Any
 
 from runspan.instrumentation.driver import adapting, as_boundary
+from runspan.instrumentation.frameworks.answers import answer_of
 from runspan.instrumentation.frameworks.outcomes import note_invalid_call
 from runspan.instrumentation.frameworks.steps import framework_step, in_framework, source_of, stage
 from runspan.instrumentation.patching import Patch, cover
@@ -124,13 +125,7 @@ def _begin_tool(frame: Frame | None, tool: Any, /, **given: Any) -> ToolCall | N
     return _ToolCall.begin(frame, tool.name, arguments, "haystack")
 
 
-def _read_result(call: ToolCall, result: Any) -> None:
-    """An agent that is used as a tool returns its whole conversation, instructions included."""
-    last = as_dict(result).get("last_message")
-    call.set_outcome(getattr(last, "text", result))
-
-
-_tool_step = framework_step(Reader(_read_result))
+_tool_step = framework_step(Reader(lambda call, result: call.set_outcome(answer_of(result))))
 
 
 @_tool_step

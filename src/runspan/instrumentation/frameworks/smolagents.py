@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runspan.instrumentation.driver import adapting, around, as_boundary, catching, layers
+from runspan.instrumentation.frameworks.answers import answer_of
 from runspan.instrumentation.frameworks.outcomes import (
     following,
     not_for_refusals,
@@ -34,7 +35,7 @@ from runspan.wire.hosts import Server
 
 def _plain(value: Any) -> Any:
     """smolagents wraps text in a subclass of `str`."""
-    return str(value) if isinstance(value, str) else value
+    return str(value) if isinstance(value := answer_of(value), str) else value
 
 
 def _read_step(run: RunStep, step: Any) -> None:
@@ -56,7 +57,7 @@ def _reading_answer(result: Any, agent: Any, /, *_: Any, **__: Any) -> Any:
     if isinstance(run := current_frame(), RunStep) and run.source is agent:
         result = following(run, result)
         if not run.streaming:
-            run.set_reply(_plain(result.output if type(result).__name__ == "RunResult" else result))
+            run.set_reply(_plain(result))
     return result
 
 
