@@ -1,12 +1,13 @@
 import asyncio
 import json
+import threading
 from dataclasses import dataclass
 
 import pytest
 
 pytest.importorskip("crewai")
 
-from crewai import Flow
+from crewai import Crew, Flow
 from crewai.flow import HumanFeedbackPending, human_feedback, listen, start
 from crewai.flow.persistence import SQLiteFlowPersistence
 
@@ -249,3 +250,32 @@ def test_a_flow_that_returns_its_crews_output_keeps_no_prompt(agents, spans, mod
     reply = spans.named("invoke_agent Forecast").attributes["runspan.run.reply"]
     assert json.loads(reply) == {"forecast": ANSWER}
     assert INSTRUCTIONS not in repr(spans.all)
+
+
+def test_a_task_in_a_thread_stays_under_the_limit_that_ended_its_crew(agents, spans, model_server):
+    is_in_tool, crew_has_ended = threading.Event(), threading.Event()
+
+    def wait() -> str:
+        """Takes long."""
+        is_in_tool.set()
+        crew_has_ended.wait(30)
+        return "Done"
+
+    def reply(request):
+        if b"laggard" in request.body:
+            return calls("wait")(request)
+        is_in_tool.wait(30)
+        return calls("weather", {"city": "Oslo"})(request)
+
+    first, laggard = agents.agent("first", [weather]), agents.agent("laggard", [wait], max_iter=3)
+    tasks = [agents.task(each, async_execution=True) for each in (first, laggard)]
+    crew = Crew(agents=[first, laggard], tasks=[*tasks, agents.task(first)])
+    model_server.replies(reply)
+    with limited(max_llm_calls=2), pytest.raises(runspan.RunLimitExceeded):
+        crew.kickoff()
+    threads = [each for each in threading.enumerate() if each.name.endswith("(run)")]
+    crew_has_ended.set()
+    for thread in threads:
+        thread.join(30)
+    assert len(model_server.requests) == 2
+    assert spans.named("invoke_agent laggard").status == "error"

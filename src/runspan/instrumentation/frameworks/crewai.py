@@ -5,13 +5,15 @@ can neither surround a call nor raise through one.
 """
 
 import functools
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from runspan import conventions as names
+from runspan.instrumentation.driver import around, layers
 from runspan.instrumentation.frameworks.answers import answer_of
-from runspan.instrumentation.frameworks.steps import framework_step, source_of, stage
+from runspan.instrumentation.frameworks.steps import framework_step, is_frameworks, source_of, stage
 from runspan.instrumentation.patching import Patch
-from runspan.recording.context import Frame
+from runspan.recording.context import Frame, Lease, inherited_frame
 from runspan.recording.free_steps import update
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
@@ -34,7 +36,7 @@ def _begin_run(frame: Frame | None, who: tuple[str, object], options: RunOptions
     """None if `who` is calling itself: to retry, to change model, or to reach its async twin."""
     if type(source := source_of(frame)) is tuple and source == who:
         return None
-    run = RunStep(options, frame)
+    run = RunStep(options, frame, late=is_frameworks(frame))
     run.source = who
     return run
 
@@ -67,6 +69,12 @@ def _agent(frame: Frame | None, agent: Any, /, messages: Any, *_: Any, **__: Any
 @framework_step()
 def _task(frame: Frame | None, task: Any, /, *_: Any, **__: Any) -> Step | None:
     return stage(frame, "task", name=task.name)
+
+
+@around
+def _staying_in_crew(task: Any, *_: Any) -> AbstractContextManager[Any]:
+    """A crew that fails leaves its tasks' threads running, and they must keep to its limits."""
+    return Lease(inherited_frame()) if task.async_execution else nullcontext()
 
 
 def _is_plumbing(flow: Any) -> bool:
@@ -165,7 +173,8 @@ PATCHES = [
     Patch(module, f"{kind}.{method}", wrap)
     for module, kind, methods, wrap in (
         ("crewai", "Crew", "kickoff akickoff", _crew),
-        ("crewai", "Task", "_execute_core _aexecute_core", _task),
+        ("crewai", "Task", "_execute_core", layers(_staying_in_crew, _task)),
+        ("crewai", "Task", "_aexecute_core", _task),
         ("crewai", "Agent", "execute_task aexecute_task", _agent_on_task),
         ("crewai", "Agent", "kickoff kickoff_async", _agent),
         ("crewai", "Flow", "kickoff kickoff_async", _flow),
