@@ -3,12 +3,15 @@ import pytest
 pytest.importorskip("google.adk")
 
 import asyncio
+import json
 from contextlib import aclosing
 
 from google.adk.memory import InMemoryMemoryService
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.tools import FunctionTool, load_memory
+from google.adk.tools.set_model_response_tool import SetModelResponseTool
 from google.genai import types
+from pydantic import BaseModel
 
 import runspan
 from tests.agents.scene import ANSWER, QUESTION, SESSION
@@ -114,3 +117,16 @@ def test_a_model_with_no_known_client_is_counted_by_its_own_span(agents, spans):
     agents.events(agents.agent("a", [], model=Local(model="gpt-4o-mini")))
     assert len(spans.outline()) == 2, spans.outline()
     assert spans.tokens() == spans.all[-1].attributes["runspan.run.total_tokens"] == 120
+
+
+def test_structured_output_is_the_reply_and_no_tool_call(agents, spans, model_server):
+    class Forecast(BaseModel):
+        sky: str
+
+    model_server.replies(calls("set_model_response", {"sky": "clear"}))
+    with limited(max_tool_calls=0):
+        # ADK adds this tool for a model that cannot take both tools and a schema.
+        agents.events(agents.agent("forecaster", [SetModelResponseTool(Forecast)]))
+    run = spans.named("invoke_agent forecaster")
+    assert json.loads(run.attributes["runspan.run.reply"]) == {"sky": "clear"}
+    assert run.attributes["runspan.run.tool_calls"] == 0

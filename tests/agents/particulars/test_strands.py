@@ -3,8 +3,10 @@ import pytest
 pytest.importorskip("strands")
 
 import asyncio
+import json
 from contextlib import aclosing
 
+from pydantic import BaseModel
 from strands import tool
 from strands.hooks import BeforeToolCallEvent
 from strands.memory import MemoryEntry, MemoryManager
@@ -133,3 +135,16 @@ def test_a_model_with_no_known_client_is_counted_by_its_own_span(agents, spans):
     agents.agent("forecaster", [], model=Local())(QUESTION)
     assert spans.outline() == ["invoke_agent forecaster", "  chat"]
     assert spans.tokens() == spans.all[-1].attributes["runspan.run.total_tokens"] == 120
+
+
+def test_structured_output_is_the_reply_and_no_tool_call(agents, spans, model_server):
+    class Forecast(BaseModel):
+        sky: str
+
+    model_server.replies(calls("Forecast", {"sky": "clear"}))
+    with limited(max_tool_calls=0):
+        result = agents.agent("forecaster", [])(QUESTION, structured_output_model=Forecast)
+    assert result.structured_output.sky == "clear"
+    run = spans.named("invoke_agent forecaster")
+    assert json.loads(run.attributes["runspan.run.reply"]) == {"sky": "clear"}
+    assert run.attributes["runspan.run.tool_calls"] == 0

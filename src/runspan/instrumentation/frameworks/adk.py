@@ -9,13 +9,16 @@ from runspan.instrumentation.frameworks.async_steps import (
     framework_events,
     whole_once_answered,
 )
+from runspan.instrumentation.frameworks.outcomes import noting_answer
 from runspan.instrumentation.frameworks.steps import framework_step, source_of, stage
-from runspan.instrumentation.patching import Patch
+from runspan.instrumentation.patching import Patch, cover
 from runspan.recording.context import Frame
 from runspan.recording.free_steps import update
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import ToolCall
+
+_ANSWER = Patch("google.adk", "run_async", noting_answer)
 
 
 def _text(content: Any) -> str | None:
@@ -104,6 +107,9 @@ def _read_result(call: ToolCall, scope: Any) -> None:
 def _tool(
     frame: Frame | None, tool: Any, /, agent: Any, function_args: Any, *_: Any, **__: Any
 ) -> ToolCall | None:
+    if type(tool).__name__ == "SetModelResponseTool":  # the answer, which no tool limit refuses
+        cover(type(tool), "run_async", _ANSWER)
+        return None
     if (call := ToolCall.begin(frame, tool.name, function_args, "adk")) is not None:
         call.source = tool
     return call

@@ -7,9 +7,9 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import catching
-from runspan.instrumentation.frameworks.steps import source_of
+from runspan.instrumentation.frameworks.steps import framework_step, source_of
 from runspan.instrumentation.streams import follow
-from runspan.recording.context import current_frame, pipeline_for
+from runspan.recording.context import Frame, current_frame, innermost, pipeline_for
 from runspan.recording.free_steps import record_event
 from runspan.recording.step import Step
 
@@ -51,6 +51,16 @@ def not_for_refusals(initialise: Any) -> Any:
         initialise(*args, **kwargs)
 
     return checked
+
+
+def note_answer(frame: Frame | None, /, *_: Any, **__: Any) -> None:
+    """The model answers by this tool, so another tracer's span of it is not to count as a call."""
+    if isinstance(theirs := innermost(frame), Step) and theirs.is_foreign:
+        theirs.is_counted = True
+
+
+noting_answer = framework_step()(note_answer)
+"""For the method that runs such a tool, within the framework's own span of it."""
 
 
 def note_invalid_call(tool: object, arguments: object, answer: object) -> None:

@@ -4,8 +4,9 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.frameworks.async_steps import framework_events, whole_once_answered
+from runspan.instrumentation.frameworks.outcomes import noting_answer
 from runspan.instrumentation.frameworks.steps import framework_step, source_of, stage
-from runspan.instrumentation.patching import Patch
+from runspan.instrumentation.patching import Patch, cover
 from runspan.recording.context import Frame
 from runspan.recording.free_steps import update
 from runspan.recording.runs import RunOptions, RunStep
@@ -14,6 +15,7 @@ from runspan.recording.tools import ToolCall
 from runspan.usage.tokens import as_dict, as_list
 
 _REJECTED = "rejected"
+_ANSWER = Patch("strands", "stream", noting_answer)
 
 
 def _text(content: object) -> str | None:
@@ -90,6 +92,10 @@ def _tool(frame: Frame | None, /, agent: Any, tool_use: Any, *_: Any, **__: Any)
     if source_of(frame) is tool_use:
         return None
     get = tool_use.get
+    tool = agent.tool_registry.dynamic_tools.get(get("name"))
+    if tool and tool.tool_type == "structured_output":  # the answer, which no tool limit refuses
+        cover(type(tool), "stream", _ANSWER)  # its module differs between versions
+        return None
     if call := ToolCall.begin(frame, get("name"), get("input"), "strands", get("toolUseId")):
         call.source = tool_use
     return call
