@@ -249,3 +249,17 @@ def test_a_search_of_its_knowledge_is_a_retrieval(way, agents, spans, model_serv
     model_server.replies(calls("search_knowledge_base", {"query": "Oslo"}), says(ANSWER))
     outcome(way, agents.agent("forecaster", [], knowledge=Knowledge(vector_db=Shelf())))
     assert spans.outline()[2:4] == ["  execute_tool search_knowledge_base", "    retrieval"]
+
+
+def test_a_stream_left_at_its_answer_is_whole(agents, spans, model_server):
+    model_server.replies(says(ANSWER))
+    stream = agents.agent("forecaster", []).run(QUESTION, stream=True, stream_events=True)
+    next(event for event in stream if event.event == "RunCompleted")
+    stream.close()
+    assert spans.outline() == ["invoke_agent forecaster", f"  {CHAT}"]
+
+
+def test_every_part_of_an_input_is_the_query(agents, spans, model_server):
+    model_server.replies(says(ANSWER))
+    agents.agent("forecaster", []).run([QUESTION, "Be brief."])
+    assert said(spans.named("invoke_agent forecaster")) == ((QUESTION, "Be brief."), ANSWER)

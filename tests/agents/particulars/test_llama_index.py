@@ -186,3 +186,16 @@ def test_a_workflow_that_times_out_has_failed(spans):
     with pytest.raises(WorkflowTimeoutError):
         run(Endless(timeout=0.01))
     assert spans.outline()[0] == "invoke_agent Endless [error]"
+
+
+def test_a_stop_event_of_the_users_own_is_the_reply(spans):
+    class Forecast(StopEvent):
+        sky: str
+
+    class Forecaster(Workflow):
+        @step
+        async def answer(self, event: StartEvent) -> Forecast:
+            return Forecast(sky="clear")
+
+    assert run(Forecaster(), query=QUESTION).sky == "clear"
+    assert exchange(spans.named("invoke_agent Forecaster")) == (QUESTION, '{"sky":"clear"}')

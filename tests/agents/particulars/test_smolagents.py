@@ -163,3 +163,11 @@ def test_a_model_in_this_process_is_counted_and_limited(agents, spans, monkeypat
         agent.run(QUESTION)
     assert (run.usage.input_tokens, run.usage.output_tokens) == (60, 4)
     assert spans.outline().count("    chat tiny") == 2
+
+
+def test_a_stream_left_at_its_answer_is_whole(agents, spans, model_server):
+    model_server.replies(*agents.answers(ANSWER))
+    stream = agents.agent("forecaster", []).run(QUESTION, stream=True)
+    next(step for step in stream if isinstance(step, smolagents.FinalAnswerStep))
+    stream.close()
+    assert spans.outline() == ["invoke_agent forecaster", f"  {CHAT}"]

@@ -8,6 +8,7 @@ from typing import Any
 from runspan import conventions as names
 from runspan.instrumentation.driver import adapting, catching, layers
 from runspan.instrumentation.frameworks.answers import answer_of
+from runspan.instrumentation.frameworks.async_steps import whole_once_answered
 from runspan.instrumentation.frameworks.outcomes import (
     Streamer,
     following,
@@ -38,8 +39,8 @@ _EVENTS = {"Agent": "Run", "Team": "TeamRun", "Workflow": "Workflow"}  # how the
 def _query(given: Any) -> Any:
     if type(given).__name__.endswith(("RunOutput", "WorkflowExecutionInput")):
         given = getattr(given.input, "input_content", given.input)
-    given = given[-1] if isinstance(given, list) and given else given
-    message = given if isinstance(given, dict) else getattr(given, "__dict__", {})
+    last = given[-1] if isinstance(given, list) and given else given
+    message = last if isinstance(last, dict) else getattr(last, "__dict__", {})
     if "role" in message:
         return message.get("content") if message["role"] == "user" else None
     return given
@@ -90,7 +91,7 @@ def _following_run(result: Any, owner: Any, /, *_: Any, **__: Any) -> Any:
 def _runs(module: str, kind: str, background: tuple[str, str]) -> list[Patch]:
     """A background run starts once `arun` has returned, in the module and function `background`."""
 
-    @framework_step(Reader(_read_output, _read_event))
+    @framework_step(Reader(_read_output, _read_event, whole_once_answered))
     def run(frame: Frame | None, owner: Any, /, *args: Any, **named: Any) -> RunStep | None:
         if named.get("background") or step_of(owner):
             return None

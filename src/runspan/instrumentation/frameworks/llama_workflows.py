@@ -50,8 +50,9 @@ def _read_reply(run: RunStep, stop: Any) -> None:
     if not run.streaming:  # `run()` has returned a handler, and the work has yet to begin
         run.streaming = True
         return
+    is_own = stop.result is None and type(stop).__name__ != "StopEvent"  # its fields are the result
     for each in filter(None, (run, run.source.successor)):
-        each.set_reply(_text_of(stop.result))
+        each.set_reply(_text_of(stop if is_own else stop.result))
 
 
 def _end_successor(run: RunStep, error: BaseException | None, interrupted: bool) -> None:

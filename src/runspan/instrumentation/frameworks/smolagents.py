@@ -9,9 +9,11 @@ from typing import Any
 
 from runspan.instrumentation.driver import adapting, around, as_boundary, catching, layers
 from runspan.instrumentation.frameworks.answers import answer_of
+from runspan.instrumentation.frameworks.async_steps import whole_once_answered
 from runspan.instrumentation.frameworks.outcomes import (
     following,
     not_for_refusals,
+    note_answer,
     note_invalid_call,
 )
 from runspan.instrumentation.frameworks.steps import (
@@ -23,7 +25,7 @@ from runspan.instrumentation.frameworks.steps import (
 )
 from runspan.instrumentation.patching import Patch, Wrap
 from runspan.recording.billing import Vantage
-from runspan.recording.context import Frame, current_frame, innermost
+from runspan.recording.context import Frame, current_frame
 from runspan.recording.model_call import ModelCall
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
@@ -43,7 +45,7 @@ def _read_step(run: RunStep, step: Any) -> None:
         run.set_reply(_plain(step.output))
 
 
-@framework_step(Reader(item=_read_step))
+@framework_step(Reader(item=_read_step, end=whole_once_answered))
 def _run(frame: Frame | None, agent: Any, /, task: Any, *_: Any, **__: Any) -> RunStep | None:
     if source_of(frame) is agent:  # a managed agent has put its task into a prompt, and runs that
         return None
@@ -66,8 +68,7 @@ def _tool(
     frame: Frame | None, tool: Any, /, *args: Any, sanitize_inputs_outputs: Any = None, **named: Any
 ) -> ToolCall | None:
     if tool.name == "final_answer":  # that is the run's reply, which no limit on tools may refuse
-        if isinstance(theirs := innermost(frame), Step) and theirs.is_foreign:
-            theirs.is_counted = True  # nor is another tracer's span of it to count
+        note_answer(frame)
         return None
     if len(args) == 1 and isinstance(args[0], dict) and args[0].keys() <= tool.inputs.keys():
         named, args = args[0] | named, ()
