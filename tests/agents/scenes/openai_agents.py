@@ -55,6 +55,10 @@ class Agents(Scene):
 
     teams: ClassVar = {"handoff": handoff, "agent as a tool": agent_as_tool}
 
+    def whole_result(self):
+        with asyncio.Runner():
+            return Runner.run_sync(self.agent("keeper"), QUESTION)
+
     def openinference(self):
         from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 

@@ -7,6 +7,7 @@ from runspan.redaction.values import MAX_DEPTH, _fields_of
 
 _MAX_PARTS = 2000  # well over what is kept of a reply or of a tool's result
 _ANSWERS = {
+    "agents": dict.fromkeys(("RunResult", "RunResultStreaming"), "final_output"),
     "agno": dict.fromkeys(
         ("RunOutput", "TeamRunOutput", "WorkflowRunOutput", "ToolResult"), "content"
     ),
