@@ -7,6 +7,8 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import adapting, catching, layers
+from runspan.instrumentation.frameworks.answers import answer_of
+from runspan.instrumentation.frameworks.async_steps import whole_once_answered
 from runspan.instrumentation.frameworks.outcomes import (
     Streamer,
     following,
@@ -37,8 +39,8 @@ _EVENTS = {"Agent": "Run", "Team": "TeamRun", "Workflow": "Workflow"}  # how the
 def _query(given: Any) -> Any:
     if type(given).__name__.endswith(("RunOutput", "WorkflowExecutionInput")):
         given = getattr(given.input, "input_content", given.input)
-    given = given[-1] if isinstance(given, list) and given else given
-    message = given if isinstance(given, dict) else getattr(given, "__dict__", {})
+    last = given[-1] if isinstance(given, list) and given else given
+    message = last if isinstance(last, dict) else getattr(last, "__dict__", {})
     if "role" in message:
         return message.get("content") if message["role"] == "user" else None
     return given
@@ -51,7 +53,7 @@ def _conclude(run: RunStep, outcome: str, content: Any) -> None:
     elif outcome in ("paused", "cancelled"):
         run.attributes[names.STATUS] = names.INTERRUPTED
     elif outcome == "completed":
-        run.set_reply(content)
+        run.set_reply(answer_of(content))
 
 
 def _read_output(run: RunStep, output: Any) -> None:
@@ -76,7 +78,7 @@ def _read_event(run: RunStep, event: Any) -> None:
             source.add(content)
         elif outcome in ("content", "completed"):  # a structured answer comes whole
             source.pieces.clear()
-            run.set_reply(content)
+            run.set_reply(answer_of(content))
         else:
             _conclude(run, outcome, content or getattr(event, "error", None))
 
@@ -89,7 +91,7 @@ def _following_run(result: Any, owner: Any, /, *_: Any, **__: Any) -> Any:
 def _runs(module: str, kind: str, background: tuple[str, str]) -> list[Patch]:
     """A background run starts once `arun` has returned, in the module and function `background`."""
 
-    @framework_step(Reader(_read_output, _read_event))
+    @framework_step(Reader(_read_output, _read_event, whole_once_answered))
     def run(frame: Frame | None, owner: Any, /, *args: Any, **named: Any) -> RunStep | None:
         if named.get("background") or step_of(owner):
             return None
@@ -122,14 +124,13 @@ def _read_result(call: ToolCall, outcome: Any) -> None:
     elif outcome.status != "success":
         call.set_outcome(outcome.error, names.ERROR)
     elif not call.streaming:
-        is_rich = type(outcome.result).__name__ == "ToolResult"
-        call.set_outcome(outcome.result.content if is_rich else outcome.result)
+        call.set_outcome(answer_of(outcome.result))
 
 
 def _read_piece(call: ToolCall, piece: Any) -> None:
     """A member's events hold its prompts. Only their text is the tool's result."""
     if not hasattr(piece, "event"):
-        call.source.add(str(piece))
+        call.source.add(str(answer_of(piece)))
     elif piece.event in ("RunContent", "TeamRunContent", "WorkflowCompleted"):
         call.source.add(piece.content)
 
