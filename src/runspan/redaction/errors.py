@@ -52,10 +52,19 @@ def _type_name(error: BaseException) -> str:
 
 def _message(error: BaseException, cleaner: Cleaner, known: Collection[str]) -> str:
     try:
-        return cleaner.error(str(error), known)
+        return cleaner.error(_without_state(str(error)), known)
     except Exception:  # its __str__ is the user's code
         cleaner.withheld += 1
         return WITHHELD
+
+
+def _without_state(message: str) -> str:
+    """Haystack quotes all that a failed tool was given, which may be the whole conversation."""
+    before, found, rest = message.partition("` with parameters {")
+    if not (found and "Failed to invoke Tool `" in before):
+        return message
+    _, found, cause = rest.rpartition("}. Error: ")
+    return f"{before}`. Error: {cause}" if found else f"{before}`"
 
 
 def _frames(error: BaseException, cleaner: Cleaner) -> str:

@@ -10,6 +10,23 @@ from typing import Any
 _PRINTABLE_MODULES = frozenset(
     {"datetime", "decimal", "fractions", "uuid", "pathlib", "ipaddress", "zoneinfo"}
 )
+_ANSWERS = {
+    "agents": dict.fromkeys(("RunResult", "RunResultStreaming"), "final_output"),
+    "agno": dict.fromkeys(
+        ("RunOutput", "TeamRunOutput", "WorkflowRunOutput", "ToolResult"), "content"
+    ),
+    "crewai": dict.fromkeys(("CrewOutput", "TaskOutput", "LiteAgentOutput"), "raw"),
+    "smolagents": {"RunResult": "output"},
+}
+
+
+def answer_of(value: Any) -> Any:
+    """The answer in a framework's result, which also holds its prompts; else `value` itself."""
+    kind = type(value)
+    if kind is dict and type(value.get("last_message")).__module__.startswith("haystack."):
+        return value["last_message"].text
+    field = _ANSWERS.get(kind.__module__.partition(".")[0], {}).get(kind.__name__)
+    return getattr(value, field) if field else value
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:

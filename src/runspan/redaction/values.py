@@ -13,7 +13,7 @@ from runspan.redaction import personal, records
 from runspan.redaction.echoes import MAX_KNOWN_SECRETS, environment, remember_secret
 from runspan.redaction.keys import Label, is_secret
 from runspan.redaction.looks import MASK
-from runspan.redaction.objects import fields_of, scalar_for
+from runspan.redaction.objects import answer_of, fields_of, scalar_for
 from runspan.redaction.records import MAX_RECORD_FIELDS, VALUE_KEYS
 from runspan.redaction.tables import Columns
 from runspan.redaction.text import BUILT_IN, Redactor, cut
@@ -185,7 +185,7 @@ class _Walk:
             return "<too deep>"
         self.open_containers.append(id(value))
         try:
-            if kind is dict:
+            if kind is dict and "last_message" not in value:
                 return self._mapping(value, depth)
             return self._other(value, depth, unlabelled)
         except Exception:  # the value's own code failed, or another thread changed it
@@ -200,6 +200,8 @@ class _Walk:
             if issubclass(kind, tuple) and hasattr(kind, "_fields"):
                 return self._mapping(dict(zip(value._fields, value, strict=True)), depth)
             return self._sequence(value, depth, unlabelled)
+        if (answer := answer_of(value)) is not value:
+            return self.clean(answer, depth + 1, unlabelled)
         if issubclass(kind, Mapping):
             return self._mapping(value, depth)
         if issubclass(kind, bytes | bytearray | memoryview):

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 import runspan
 from tests.agents.scene import ANSWER, QUESTION, SESSION
 from tests.agents.scenes.adk import ASKED, Agents
-from tests.support.agent_scene import Spans, calls, limited, says
+from tests.support.agent_scene import calls, limited, says
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 CHAT = "chat gpt-4o-mini"
@@ -27,12 +27,6 @@ REPLY = types.Content(role="model", parts=[types.Part(text=ANSWER)])
 def agents(model_server):
     model_server.replies(calls("weather", {"city": "Oslo"}), says(ANSWER))
     return Agents(f"{model_server.url}/v1")
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 def weather(city: str) -> str:

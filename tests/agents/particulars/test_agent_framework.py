@@ -13,7 +13,7 @@ from agent_framework import agent_middleware, tool
 import runspan
 from tests.agents.scene import ANSWER, QUESTION
 from tests.agents.scenes.agent_framework import Agents, answer_of
-from tests.support.agent_scene import Spans, calls, limited, says
+from tests.support.agent_scene import calls, limited, says
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 CHAT = "  chat gpt-4o-mini"
@@ -23,12 +23,6 @@ CHAT = "  chat gpt-4o-mini"
 def agents(model_server):
     model_server.replies(calls("weather", {"city": "Oslo"}), says(ANSWER))
     return Agents(f"{model_server.url}/v1")
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 def weather(city: str) -> str:

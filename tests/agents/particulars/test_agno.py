@@ -16,7 +16,7 @@ from pydantic import BaseModel
 import runspan
 from tests.agents.scene import ANSWER, INSTRUCTIONS, MODEL, QUESTION, SESSION
 from tests.agents.scenes.agno import WAYS, Agents, Shelf, outcome
-from tests.support.agent_scene import Spans, calls, limited, says
+from tests.support.agent_scene import calls, limited, says
 from tests.support.model_server import Reply
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -27,12 +27,6 @@ CHAT = f"chat {MODEL}"
 @pytest.fixture
 def agents(model_server):
     return Agents(f"{model_server.url}/v1")
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 def weather(city: str) -> str:

@@ -23,12 +23,6 @@ CHAT = "chat gpt-4o-mini"
 
 
 @pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
-
-
-@pytest.fixture
 def agents(model_server):
     return Agents(f"{model_server.url}/v1")
 

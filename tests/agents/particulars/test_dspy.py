@@ -8,15 +8,9 @@ import runspan
 from tests.agents.scene import ANSWER, QUESTION
 from tests.agents.scenes.dspy import Agents
 from tests.support import programs
-from tests.support.agent_scene import Spans, limited
+from tests.support.agent_scene import limited
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 @pytest.fixture

@@ -30,12 +30,6 @@ def agents(model_server):
     return Agents(f"{model_server.url}/v1")
 
 
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
-
-
 def weather(city: str) -> str:
     """The weather in a city.
 
@@ -169,3 +163,17 @@ def test_a_retriever_of_your_own_made_before_init_is_one_retrieval_with_no_vecto
     assert to_event(spans.named("retrieval"))["hits"] == 1
     assert "0.125" not in repr(spans.all)
     assert VectorRetriever().__haystack_supports_async__
+
+
+def test_a_tools_error_does_not_bring_the_conversation_with_it(agents, spans, model_server):
+    def recall(history: list):
+        """What was said."""
+        raise ValueError("the archive is down")
+
+    model_server.replies(calls("recall", {}))
+    tool = create_tool_from_function(recall, inputs_from_state={"messages": "history"})
+    pipeline = Pipeline()
+    pipeline.add_component("agent", agents.agent([tool], raise_on_tool_invocation_failure=True))
+    with pytest.raises(PipelineRuntimeError, match=INSTRUCTIONS):
+        pipeline.run({"messages": MESSAGES})
+    assert INSTRUCTIONS not in repr(spans.all) and "the archive is down" in repr(spans.all[-1])

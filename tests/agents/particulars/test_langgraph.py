@@ -5,11 +5,10 @@ import pytest
 pytest.importorskip("langgraph")
 pytest.importorskip("langchain_openai")
 
-import runspan
 from tests.agents.scene import ANSWER
 from tests.agents.scenes.langchain import STATE, drain
 from tests.agents.scenes.langgraph import Agents
-from tests.support.agent_scene import Spans, says
+from tests.support.agent_scene import says
 
 MODES = ["values", "updates", "messages", "custom", "tasks", "debug", ["updates", "messages"]]
 
@@ -17,12 +16,6 @@ MODES = ["values", "updates", "messages", "custom", "tasks", "debug", ["updates"
 def weather(city: str) -> str:
     """Today's weather in a city."""
     return "Clear"
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 @pytest.fixture

@@ -7,16 +7,10 @@ from LightAgent import LightFlow
 import runspan
 from tests.agents.scene import ANSWER, QUESTION
 from tests.agents.scenes.lightagent import Agents
-from tests.support.agent_scene import Spans, calls, limited, says
+from tests.support.agent_scene import calls, limited, says
 from tests.support.model_server import Reply
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 @pytest.fixture

@@ -15,16 +15,10 @@ from workflows.retry_policy import retry_policy, stop_after_attempt, wait_fixed
 import runspan
 from tests.agents.scene import ANSWER, QUESTION
 from tests.agents.scenes.llama_index import Agents, run
-from tests.support.agent_scene import Spans, calls, limited, says
+from tests.support.agent_scene import calls, limited, says
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 CHAT = "chat gpt-4o-mini"
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 @pytest.fixture

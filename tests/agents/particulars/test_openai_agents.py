@@ -9,15 +9,9 @@ from agents import RunConfig, Runner
 
 import runspan
 from tests.agents.scenes.openai_agents import Agents
-from tests.support.agent_scene import Spans, calls, limited, says
+from tests.support.agent_scene import calls, limited, says
 
 each_way = pytest.mark.parametrize("way", ["async", "streamed"])
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 @pytest.fixture

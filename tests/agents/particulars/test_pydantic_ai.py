@@ -19,12 +19,6 @@ def agents(model_server):
     return Agents(f"{model_server.url}/v1")
 
 
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
-
-
 def weather(city: str) -> str:
     """Today's weather in a city."""
     return f"Clear in {city}"

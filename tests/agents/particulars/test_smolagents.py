@@ -12,7 +12,7 @@ import smolagents
 import runspan
 from tests.agents.scene import ANSWER, MODEL, QUESTION
 from tests.agents.scenes.smolagents import Agents, writes
-from tests.support.agent_scene import Spans, calls, limited, says
+from tests.support.agent_scene import calls, limited, says
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 OSLO = {"city": "Oslo"}
@@ -22,12 +22,6 @@ CHAT = f"chat {MODEL}"
 @pytest.fixture
 def agents(model_server):
     return Agents(f"{model_server.url}/v1")
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 def weather(city: str) -> str:

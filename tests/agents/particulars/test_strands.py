@@ -15,19 +15,13 @@ from strands.models import Model
 import runspan
 from tests.agents.scene import ANSWER, QUESTION
 from tests.agents.scenes.strands import Agents
-from tests.support.agent_scene import Spans, calls, limited, says
+from tests.support.agent_scene import calls, limited, says
 
 
 @pytest.fixture
 def agents(model_server):
     model_server.replies(calls("weather", {"city": "Oslo"}), says(ANSWER))
     return Agents(f"{model_server.url}/v1")
-
-
-@pytest.fixture
-def spans():
-    runspan.init(exporters=[sink := Spans()])
-    return sink
 
 
 def weather(city: str) -> str:

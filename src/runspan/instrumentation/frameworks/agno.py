@@ -7,7 +7,6 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import adapting, catching, layers
-from runspan.instrumentation.frameworks.answers import answer_of
 from runspan.instrumentation.frameworks.async_steps import whole_once_answered
 from runspan.instrumentation.frameworks.outcomes import (
     Streamer,
@@ -28,6 +27,7 @@ from runspan.recording.free_steps import update
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import ToolCall
+from runspan.redaction.objects import answer_of
 from runspan.spans import parsed
 from runspan.usage.tokens import as_dict
 
@@ -124,7 +124,7 @@ def _read_result(call: ToolCall, outcome: Any) -> None:
     elif outcome.status != "success":
         call.set_outcome(outcome.error, names.ERROR)
     elif not call.streaming:
-        call.set_outcome(answer_of(outcome.result))
+        call.set_outcome(outcome.result)
 
 
 def _read_piece(call: ToolCall, piece: Any) -> None:

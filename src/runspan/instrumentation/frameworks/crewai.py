@@ -10,7 +10,6 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import around, layers
-from runspan.instrumentation.frameworks.answers import answer_of
 from runspan.instrumentation.frameworks.steps import framework_step, is_frameworks, source_of, stage
 from runspan.instrumentation.patching import Patch
 from runspan.recording.context import Frame, Lease, inherited_frame
@@ -18,6 +17,7 @@ from runspan.recording.free_steps import update
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import ToolCall
+from runspan.redaction.objects import answer_of
 from runspan.spans import parsed
 from runspan.usage.tokens import as_dict, as_list
 
@@ -120,7 +120,7 @@ def _read_result(call: ToolCall, result: Any) -> None:
     if type(result).__name__ == "ToolFailure":
         call.set_outcome(result.message, names.ERROR)
     else:
-        call.set_outcome(answer_of(result))
+        call.set_outcome(result)
 
 
 _tool_step = framework_step(Reader(_read_result))

@@ -6,7 +6,6 @@ No `tracing.Tracer` is set: Haystack has room for one, which is the application'
 from typing import Any
 
 from runspan.instrumentation.driver import adapting, as_boundary
-from runspan.instrumentation.frameworks.answers import answer_of
 from runspan.instrumentation.frameworks.outcomes import note_invalid_call
 from runspan.instrumentation.frameworks.steps import framework_step, in_framework, source_of, stage
 from runspan.instrumentation.patching import Patch, cover
@@ -125,7 +124,7 @@ def _begin_tool(frame: Frame | None, tool: Any, /, **given: Any) -> ToolCall | N
     return _ToolCall.begin(frame, tool.name, arguments, "haystack")
 
 
-_tool_step = framework_step(Reader(lambda call, result: call.set_outcome(answer_of(result))))
+_tool_step = framework_step()
 
 
 @_tool_step

@@ -9,7 +9,6 @@ from typing import Any
 
 from runspan import conventions as names
 from runspan.instrumentation.driver import catching
-from runspan.instrumentation.frameworks.answers import answer_of
 from runspan.instrumentation.frameworks.steps import (
     framework_step,
     unless_traced,
@@ -65,7 +64,7 @@ def _model_call(streamed: bool) -> Wrap:
     return begin
 
 
-@framework_step(Reader(lambda call, result: call.set_outcome(answer_of(result))))
+@framework_step()
 def _tool(frame: Frame | None, _: Any, /, *, func_tool: Any, tool_call: Any, **__: Any) -> Any:
     arguments = parsed(tool_call.arguments or {})
     return ToolCall.begin(frame, func_tool.name, arguments, "openai-agents", tool_call.call_id)

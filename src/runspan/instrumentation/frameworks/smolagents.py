@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from runspan.instrumentation.driver import adapting, around, as_boundary, catching, layers
-from runspan.instrumentation.frameworks.answers import answer_of
 from runspan.instrumentation.frameworks.async_steps import whole_once_answered
 from runspan.instrumentation.frameworks.outcomes import (
     following,
@@ -30,6 +29,7 @@ from runspan.recording.model_call import ModelCall
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import ToolCall
+from runspan.redaction.objects import answer_of
 from runspan.usage.tokens import Usage
 from runspan.wire.exchange import Exchange
 from runspan.wire.hosts import Server
