@@ -16,6 +16,7 @@ from runspan.instrumentation.frameworks.outcomes import (
     step_of,
 )
 from runspan.instrumentation.frameworks.steps import (
+    both,
     framework_step,
     in_framework,
     is_frameworks,
@@ -183,8 +184,7 @@ PATCHES = [
     Patch("agno.run.base", "RunContext.__init__", _noting_session),
     Patch("agno.exceptions", "ModelProviderError.__init__", not_for_refusals),
     Patch("agno.models.base", "get_function_call_for_tool_call", _noting_invalid_call),
-    Patch("agno.tools.function", "FunctionCall.execute", layers(_tool, _following_tool)),
-    Patch("agno.tools.function", "FunctionCall.aexecute", layers(_tool, _following_tool)),
+    *both("agno.tools.function", "FunctionCall.{a}execute", layers(_tool, _following_tool)),
     Patch("agno.tools.function", "log_exception", catching),
 ]
 TEAMS = [
@@ -196,4 +196,4 @@ WORKFLOWS = [
     *[Patch("agno.workflow.step", f"Step.{method}", _workflow_step) for method in _EXECUTE],
     Patch("agno.workflow.step", "log_warning", catching),
 ]
-KNOWLEDGE = [Patch("agno.knowledge.knowledge", f"Knowledge.{a}search", _search) for a in ("", "a")]
+KNOWLEDGE = both("agno.knowledge.knowledge", "Knowledge.{a}search", _search)

@@ -2,8 +2,6 @@
 
 import functools
 import inspect
-import weakref
-from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +11,13 @@ from runspan.instrumentation.driver import adapting, catching, in_request, layer
 from runspan.instrumentation.frameworks.lightagent_exporter import note_recorded
 from runspan.instrumentation.frameworks.steps import framework_step, in_framework, source_of
 from runspan.instrumentation.patching import Patch, Wrap
+from runspan.instrumentation.streams import follow
 from runspan.recording.context import Frame, current_frame
 from runspan.recording.free_steps import record_event
 from runspan.recording.model_call import ModelCall
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader
 from runspan.recording.tools import ToolCall
-from runspan.recording.wrapping import traced
 from runspan.spans import parsed
 from runspan.usage.tokens import as_dict
 
@@ -66,14 +64,7 @@ def _following(stream: Any, /, *_: Any, **__: Any) -> Any:
     run = current_frame()
     if not inspect.isgenerator(stream) or not isinstance(run, RunStep):
         return stream
-
-    def read() -> Generator[Any, Any, Any]:
-        return (yield from stream)
-
-    run.streaming, rest = True, traced(read, lambda *_: run, even_when_idle=True)()
-    # A generator that was never started runs no code when it is dropped.
-    weakref.finalize(rest, run.end, interrupted=True).atexit = False
-    return rest
+    return follow(stream, run)
 
 
 @in_request

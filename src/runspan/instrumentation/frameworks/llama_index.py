@@ -7,16 +7,14 @@ import inspect
 from typing import Any
 
 from runspan import conventions as names
-from runspan.instrumentation.frameworks.steps import framework_step, stage
-from runspan.instrumentation.patching import Patch
+from runspan.instrumentation.frameworks.outcomes import Streamer
+from runspan.instrumentation.frameworks.steps import both, framework_step, stage
 from runspan.instrumentation.streams import follow
 from runspan.recording.context import Frame
 from runspan.recording.free_steps import update
 from runspan.recording.runs import RunOptions, RunStep
 from runspan.recording.step import Reader, Step
 from runspan.recording.tools import ToolCall
-
-_MAX_PIECES = 20_000
 
 
 def _text_of(query: Any) -> str | None:
@@ -28,20 +26,15 @@ def _read_answer(run: RunStep, response: Any) -> None:
     """A streamed answer is asked of the model only as it is read, so the run lasts until then."""
     stream = vars(response).get("response_gen") if hasattr(response, "__dict__") else None
     if run.streaming:
-        run.set_reply("".join(run.source))
+        run.set_reply("".join(run.source.pieces))
     elif inspect.isgenerator(stream) or inspect.isasyncgen(stream):
-        run.source = []
+        run.source = Streamer(None)
         response.response_gen = follow(stream, run)
     else:
         run.set_reply(getattr(response, "response", None))
 
 
-def _read_piece(run: RunStep, piece: Any) -> None:
-    if isinstance(piece, str) and len(run.source) < _MAX_PIECES:
-        run.source.append(piece)
-
-
-@framework_step(Reader(_read_answer, _read_piece))
+@framework_step(Reader(_read_answer, lambda run, piece: run.source.add(piece)))
 def _engine(frame: Frame | None, engine: Any, /, *args: Any, **named: Any) -> RunStep:
     query = args[0] if args else named.get("str_or_query_bundle", named.get("message"))
     return RunStep(RunOptions(type(engine).__name__, query=_text_of(query)), frame)
@@ -69,7 +62,7 @@ def _tool(frame: Frame | None, /, tool: Any, arguments: Any) -> ToolCall | None:
 
 _CHAT_ENGINES = ("Simple", "Context", "CondenseQuestion", "CondensePlusContext")
 PATCHES = [
-    Patch(f"llama_index.core.{module}", target.format(a=a), wrap)
+    patch
     for module, target, wrap in (
         ("base.base_retriever", "BaseRetriever.{a}retrieve", _retrieval),
         ("base.base_query_engine", "BaseQueryEngine.{a}query", _engine),
@@ -77,5 +70,5 @@ PATCHES = [
         *[("chat_engine", kind + "ChatEngine.{a}chat", _engine) for kind in _CHAT_ENGINES],
         ("tools.calling", "{a}call_tool", _tool),
     )
-    for a in ("", "a")
+    for patch in both(f"llama_index.core.{module}", target, wrap)
 ]
